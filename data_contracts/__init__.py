@@ -1,0 +1,1 @@
+"""Expectation suites, and the checkpoint that runs them."""

@@ -1,0 +1,1 @@
+"""Typed parameters with defaults and help, and example files."""

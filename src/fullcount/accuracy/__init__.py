@@ -1,0 +1,1 @@
+"""Bias and variance of figures counted from a classifier."""

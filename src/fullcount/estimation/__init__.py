@@ -1,0 +1,1 @@
+"""From a coverage model to weights, totals and their errors."""

@@ -1,0 +1,1 @@
+"""Mass imputation of a categorical variable from a weighted survey."""

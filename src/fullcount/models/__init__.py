@@ -1,0 +1,1 @@
+"""Logistic and random-intercept logistic regression on coded rows."""

@@ -1,0 +1,1 @@
+"""Proxy reports: augmenting a survey, and distances between distributions."""

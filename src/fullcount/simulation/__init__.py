@@ -1,0 +1,1 @@
+"""Simulated countries, with their truth."""

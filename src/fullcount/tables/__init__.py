@@ -1,0 +1,1 @@
+"""Reading, filtering and recoding users' files."""

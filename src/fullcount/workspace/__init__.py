@@ -1,0 +1,1 @@
+"""Stored stage results, branches and the revision pool."""

@@ -1,0 +1,1 @@
+"""Prefect tasks: load stored inputs, call the library, store the result."""
