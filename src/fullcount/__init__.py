@@ -12,6 +12,11 @@ _HOMES = {
     "FullcountError": "errors",
     "ParameterError": "errors",
     "SeparationError": "errors",
+    "Model": "models.model",
+    "fit": "models.regression",
+    "load": "models.model",
+    "stepwise": "models.regression",
+    "term_tests": "models.regression",
 }
 
 __all__ = [*_HOMES, *_SUBJECTS]

@@ -1,0 +1,109 @@
+"""Cholesky factors of information matrices that may be singular."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import blas, lapack, solve_triangular
+
+from fullcount.arrays import Floats, Integers
+
+RANK_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """`matrix[kept][:, kept] = lower @ lower.T`. The other columns are aliased."""
+
+    size: int
+    kept: Integers
+    lower: Floats
+
+    @property
+    def rank(self) -> int:
+        return len(self.kept)
+
+    @cached_property
+    def aliased(self) -> Integers:
+        return np.setdiff1d(np.arange(self.size), self.kept)
+
+    def solve(self, vector: Floats) -> Floats:
+        """The solution that is zero in the aliased columns."""
+        result = np.zeros(self.size)
+        result[self.kept] = blas.dtrsv(self.lower.T, self._forward(vector))
+        return result
+
+    def quadratic(self, vector: Floats) -> float:
+        """v' M⁻¹ v over the kept columns."""
+        return float(np.sum(self._forward(vector) ** 2)) if self.rank else 0.0
+
+    def _forward(self, vector: Floats) -> Floats:
+        result: Floats = blas.dtrsv(self.lower.T, vector[self.kept], trans=1)
+        return result
+
+    @cached_property
+    def root(self) -> Floats:
+        """R, with a row for each column of the matrix, such that R R' is the inverse."""
+        result = np.zeros((self.size, self.rank))
+        result[self.kept] = lapack.dtrtri(self.lower.T)[0]
+        return result
+
+    def null_space(self, matrix: Floats) -> Floats:
+        """One null vector of the matrix for each aliased column, as columns."""
+        null = -self.root @ (self.root.T @ matrix[:, self.aliased])
+        null[self.aliased, np.arange(len(self.aliased))] = 1.0
+        return null
+
+    def renewed(self, matrix: Floats) -> "Factor":
+        """Factorise another matrix on the same columns, with a ridge if rounding demands one."""
+        part = _part(matrix, self.kept)
+        for ridge in (0.0, 1e-13, 1e-10, 1e-7, 1e-4):
+            try:
+                steadied = part + np.diag(ridge * part.diagonal() + 1e-300) if ridge else part
+                return Factor(self.size, self.kept, np.linalg.cholesky(steadied))
+            except np.linalg.LinAlgError:
+                continue
+        return self
+
+
+def factorise(matrix: Floats, tiers: Sequence[int] = (), scale: Floats | None = None) -> Factor:
+    """Find the rank and the factor. Of dependent columns, those in an earlier tier are kept.
+
+    A column is aliased when under `RANK_TOLERANCE` of `scale` (by default, of its diagonal
+    entry) is left after the kept columns are taken out.
+    """
+    scale = matrix.diagonal() if scale is None else scale
+    occupied = np.flatnonzero((scale > 0) & (matrix.diagonal() > RANK_TOLERANCE * scale))
+    part, scale = _part(matrix, occupied), scale[occupied]
+    try:
+        lower = np.linalg.cholesky(part)
+        if np.all(lower.diagonal() ** 2 > 1e4 * RANK_TOLERANCE * scale):
+            return Factor(len(matrix), occupied, lower)
+    except np.linalg.LinAlgError:
+        pass
+    unit = np.sqrt(scale)
+    ends = np.searchsorted(occupied, [*tiers, len(matrix)])
+    kept, lower = _pivoted(part / unit / unit[:, None], np.unique(ends))
+    return Factor(len(matrix), occupied[kept], lower * unit[kept, None])
+
+
+def _pivoted(matrix: Floats, ends: Integers) -> tuple[Integers, Floats]:
+    kept, lower = np.zeros(0, dtype=np.int64), np.zeros((0, 0))
+    for low, high in zip([0, *ends], ends, strict=False):
+        known = solve_triangular(lower, matrix[kept, low:high], lower=True, check_finite=False)
+        rest = matrix[low:high, low:high] - known.T @ known
+        # LAPACK takes the first pivot whatever its size.
+        if rest.diagonal().max(initial=0.0) > RANK_TOLERANCE:
+            factor, pivots, rank, _ = lapack.dpstrf(rest, tol=RANK_TOLERANCE, lower=1)
+            chosen = pivots[:rank] - 1
+            corner = np.tril(factor[:rank, :rank])
+            lower = np.block([[lower, np.zeros((len(kept), rank))], [known.T[chosen], corner]])
+            kept = np.concatenate([kept, low + chosen])
+    return kept, lower
+
+
+def _part(matrix: Floats, index: Integers) -> Floats:
+    if np.array_equal(index, np.arange(len(matrix))):
+        return matrix
+    return matrix.take(index, axis=0).take(index, axis=1)

@@ -1,0 +1,129 @@
+"""The fast paths against plain dense arithmetic and known values."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import linprog
+from scipy.special import expit, log_expit
+from scipy.stats import chi2
+
+import fullcount as fc
+from fullcount.models import kernels
+from fullcount.models.design import Design
+from fullcount.models.frames import code_frame
+from fullcount.models.layout import Layout
+from fullcount.models.logistic import fit_logistic
+from fullcount.models.loss import averaged_probability, marginal_loss
+from fullcount.models.search import Search
+from fullcount.models.second_fitter import SecondFitter
+from fullcount.models.term_tests import ChiSquare
+from fullcount.models.terms import parse_formula, with_parents
+
+
+def random_rows(seed, size):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({name: rng.integers(0, rng.integers(2, 7), size) for name in "abcde"})
+    eta = 0.5 * (frame["a"] * frame["b"] % 2) + 0.3 * (frame["c"] == frame["d"])
+    frame = frame.astype(str).assign(x=rng.normal(size=size), z=rng.random(size))
+    frame["y"] = rng.random(size) < expit(eta + frame["x"] * (frame["e"] == "1") / 2)
+    return rng, frame, code_frame(frame, parse_formula("y ~ a + b + c + d + e + x + z"))
+
+
+def dense(rows, layout):
+    parts = []
+    for term in layout.terms:
+        part = np.ones((len(rows), 1))
+        for name in term:
+            variable, values = rows.variables[name], rows.columns[name]
+            factor = values[:, None]
+            if variable.levels:
+                factor = np.delete(np.eye(len(variable.levels))[values], variable.reference, axis=1)
+            part = (part[:, :, None] * factor[:, None, :]).reshape(len(rows), -1)
+        parts.append(part)
+    return np.hstack(parts)
+
+
+@pytest.mark.parametrize(("seed", "size"), [(0, 1), (1, 40), (2, 999), (3, 5000), (4, 60_001)])
+def test_products_equal_those_of_the_dense_matrix(seed, size):
+    rng, _, rows = random_rows(seed, size)
+    triples = list(combinations(rows.variables, 3))
+    layout = Layout(rows.variables, with_parents(triples[i] for i in rng.choice(len(triples), 3)))
+    design, matrix = Design(rows, layout), dense(rows, layout)
+    beta, weights = rng.normal(size=layout.size), rng.random(size)
+    np.testing.assert_allclose(design.predictor(beta), matrix @ beta, atol=1e-10)
+    np.testing.assert_allclose(design.totals(weights), weights @ matrix, atol=1e-8)
+    np.testing.assert_allclose(design.gram(weights), (matrix.T * weights) @ matrix, atol=1e-8)
+
+
+def test_the_series_are_exact_to_rounding():
+    eta = np.concatenate([np.linspace(-40, 40, 4001), [-699, 699, 1e-300]])
+    for y in (0.0, 1.0):
+        residual, variance, each = np.empty((3, len(eta)))
+        ones, sign = np.ones(len(eta)), 2 * y - 1
+        kernels.bernoulli(eta, 0.0, y * ones, ones, residual, variance, each)
+        np.testing.assert_allclose(each, log_expit(sign * eta), rtol=2e-15)
+        np.testing.assert_allclose(residual, sign * expit(-sign * eta), rtol=2e-15)
+        np.testing.assert_allclose(variance, expit(eta) * expit(-eta), rtol=2e-15)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_separation_agrees_with_the_full_linear_programme(seed):
+    rng, _, rows = random_rows(seed, 25 + 2 * seed)
+    layout = Layout(
+        rows.variables, with_parents([("a",), ("b", "x") if seed % 2 else ("c",), ("z",)])
+    )
+    margins = dense(rows, layout) * (2 * rows.outcome - 1)[:, None]
+    best = linprog(-margins.sum(axis=0), -margins, np.zeros(len(rows)), bounds=(-1, 1))
+    assert (fit_logistic(Design(rows, layout)).separation is not None) == (-best.fun > 1e-7)
+
+
+def test_the_second_fitter_reaches_the_same_maximum():
+    _, _, rows = random_rows(5, 4000)
+    second = SecondFitter(rows)
+    for terms in ([("a",)], [("a", "b"), ("e", "x")], [("a", "b", "x"), ("x", "z")]):
+        first = fit_logistic(Design(rows, Layout(rows.variables, with_parents(terms))))
+        other = second.fit(first)
+        assert other.converged
+        assert other.log_likelihood == pytest.approx(first.log_likelihood, abs=1e-5)
+        np.testing.assert_allclose(other.beta, first.beta, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_shortlisted_search_takes_the_exact_searchs_steps(seed):
+    _, _, rows = random_rows(seed, 6000)
+    pairs, paths = list(combinations(rows.variables, 2)), []
+    for shortlist in (False, True):
+        search = Search(rows, shortlist)
+        base = search.fit((name,) for name in rows.variables)
+        paths.append([(s.term, s.action) for s in search.run(base, pairs, 0.2, 0.2)[1]])
+    assert paths[0] == paths[1] and len(paths[0]) > 2
+
+
+def test_a_term_that_would_separate_is_banned_and_the_search_goes_on():
+    _, frame, _ = random_rows(1, 3000)
+    frame.loc[(frame["c"] == "0") & (frame["e"] == "0"), "y"] = True
+    chosen = fc.stepwise(frame, "y ~ a + b + c + e", ["c:e", "a:b"])
+    assert chosen.path.loc[chosen.path["term"] == "c:e", "cause"].tolist() == ["separation"]
+    assert chosen.terms == ["a", "b", "c", "e", "a:b"]
+
+
+def test_log_p_stays_finite_and_is_continuous():
+    assert ChiSquare(5000, 10).log_p == pytest.approx(-2471.880, abs=1e-3)
+    for statistic, df in [(1390, 10), (1340, 1), (6400, 3000), (3.2, 4)]:
+        assert ChiSquare(statistic, df).log_p == pytest.approx(chi2.logsf(statistic, df), rel=1e-9)
+
+
+def test_marginal_loss_of_eight_areas():
+    successes = [44, 47, 41, 48, 45, 39, 46, 43]
+    frame = pd.DataFrame([(a, i < s) for a, s in enumerate(successes) for i in range(50)])
+    rows = code_frame(frame.set_axis(["area", "y"], axis=1), parse_formula("y ~ 1"), area="area")
+    eta = np.full(len(rows), 2.0)
+    assert marginal_loss(rows, eta, 0.5) == pytest.approx(289.1811, abs=1e-4)
+    simulated = marginal_loss(rows, eta, 0.5, np.random.default_rng(0))
+    assert simulated == pytest.approx(289.1811, abs=0.3)
+
+
+def test_an_unsampled_areas_weight_inverts_the_averaged_probability():
+    assert 1 / averaged_probability(np.array([2.0]), 0.5)[0] == pytest.approx(1.14811, abs=1e-5)
