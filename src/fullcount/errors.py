@@ -1,5 +1,7 @@
 """The faults that fullcount reports. No message holds a value from a record."""
 
+from typing import Any
+
 
 class FullcountError(Exception):
     """Base of every error that fullcount raises on purpose."""
@@ -14,7 +16,18 @@ class ParameterError(InputError):
 
 
 class DataError(InputError):
-    """The data cannot be used as they are."""
+    """The data cannot be used as they are.
+
+    `details` may be a data frame of the values that the message withholds. It belongs in the
+    workspace, and nowhere else.
+    """
+
+    details: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave `details` behind when a task runner sends or records the error."""
+        state = {name: value for name, value in vars(self).items() if name != "details"}
+        return type(self), self.args, state
 
 
 class SeparationError(DataError):
