@@ -1,0 +1,180 @@
+"""Tidy tables of a test sample and a classified population, and their layout as arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fullcount.accuracy.matrices import Confusion, amounts
+from fullcount.arrays import Flags, Floats, Integers
+from fullcount.errors import DataError, ParameterError
+from fullcount.params.accuracy import Standards
+from fullcount.tables.codes import as_codes, natural_order
+
+MOST_CLASSES = 200
+MOST_CELLS = 20_000_000
+"""Domains by periods by classifiers by classes squared, in one table."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What one table of domains is assessed from.
+
+    `confusion` has the columns `true`, `predicted` and `weight` (the sum of design weights, or a
+    count). A weighted sample adds `squares` (the sum of squared weights) and `records`.
+    `classified` has `predicted` and `count`. Both have the columns of `by`, and may have
+    `classifier`, `period` and `expected` (the predicted probabilities of the class in `predicted`,
+    summed like `weight` or `count`). Other columns are summed over. Categoricals keep their order.
+    """
+
+    by: list[str]
+    confusion: pd.DataFrame
+    classified: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A tally as arrays over (series, period, class); a series is a domain and a classifier.
+
+    `source` gives the position in `test` of the matrix that serves each series and period, and
+    `own` says whether it was measured there. The last matrix is empty.
+    """
+
+    series: pd.DataFrame
+    periods: list[str] | None
+    classes: list[str]
+    counts: Floats
+    test: Confusion
+    source: Integers
+    own: Flags
+    expected_counts: Floats | None
+    expected_test: Floats | None
+
+
+def lay_out(tally: Tally, standards: Standards) -> Layout:
+    """Match each domain, classifier and period to its error matrix."""
+    test, counted = tally.confusion, tally.classified
+    keys = [*tally.by, *(["classifier"] if "classifier" in test else [])]
+    shared = [key for key in tally.by if key in standards.same_errors_across]
+    _check_columns(tally, keys, shared)
+    classes, (true, label, given) = _codes("class", test.true, test.predicted, counted.predicted)
+    size = len(classes)
+    if not 2 <= size <= MOST_CLASSES:
+        raise DataError(
+            f"There are {size} classes; 2 to {MOST_CLASSES} can be assessed. Check the columns "
+            "named as the true and the predicted class."
+        )
+
+    coded = {
+        key: _codes(key, counted[key], *([] if key in shared else [test[key]])) for key in keys
+    }
+    series, first = _groups([codes[0] for _, codes in coded.values()], len(counted))
+    matched = [codes for key, (_, codes) in coded.items() if key not in shared]
+    group, groups = _groups([np.concatenate(two) for two in matched], len(counted) + len(test))
+    periods, when, tested = _periods(counted, test)
+    shown = np.unique(when)
+    if len(first) * len(shown) * size**2 > MOST_CELLS:
+        raise ParameterError(
+            f"The table by {', '.join(keys)} has {len(first) * len(shown):,} domains and periods "
+            f"of {size} classes. Domains times classes squared may be {MOST_CELLS:,} at most; "
+            "use coarser domains."
+        )
+
+    slots = len(periods) if periods else 1
+    wanted = np.isin(group[len(counted) :], group[: len(counted)])
+    held, matrix = np.unique((group[len(counted) :] * slots + tested)[wanted], return_inverse=True)
+    lookup = np.full((len(groups), slots), np.nan)
+    lookup.flat[held] = np.arange(len(held))
+    own = np.isfinite(lookup) & (not shared) & (slots == 1 or "period" in test)
+    nearest = pd.DataFrame(lookup.T).ffill().bfill() if slots > 1 else pd.DataFrame(lookup.T)
+    source = np.nan_to_num(nearest.to_numpy().T, nan=len(held)).astype(np.int64)
+
+    def of_test(column: str) -> Floats:
+        values = amounts(test[column if column in test else "weight"], f"test sample's {column}")
+        cell = (matrix * size + true[wanted]) * size + label[wanted]
+        cells = np.bincount(cell, values[wanted], (len(held) + 1) * size**2)
+        return cells.reshape(-1, size, size)
+
+    def of_population(column: str) -> Floats:
+        cell = (series * len(shown) + np.searchsorted(shown, when)) * size + given
+        values = amounts(counted[column], f"classified {column}")
+        return np.bincount(cell, values, len(first) * len(shown) * size).reshape(
+            len(first), -1, size
+        )
+
+    summed = "expected" in counted
+    return Layout(
+        series=pd.DataFrame(
+            {
+                key: pd.Categorical.from_codes(codes[0][first], levels)
+                for key, (levels, codes) in coded.items()
+            },
+            index=range(len(first)),
+        ),
+        periods=periods and [periods[place] for place in shown],
+        classes=classes,
+        counts=of_population("count"),
+        test=Confusion(
+            of_test("weight"),
+            of_test("squares") * standards.design_effect,
+            of_test("records").sum(-1),
+        ),
+        source=source[group[first]][:, shown],
+        own=own[group[first]][:, shown],
+        expected_counts=of_population("expected") if summed else None,
+        expected_test=of_test("expected") if summed and "expected" in test else None,
+    )
+
+
+def _check_columns(tally: Tally, keys: list[str], shared: list[str]) -> None:
+    test, counted = tally.confusion, tally.classified
+    if lacking := [key for key in tally.by if key not in test and key not in shared]:
+        raise ParameterError(
+            f"The test sample has no column `{lacking[0]}`, and a pooled error matrix would show "
+            "biases inside domains that are not there. Add the column or, if the error rates are "
+            f"known to be equal, set standards.same_errors_across: [{', '.join(lacking)}]."
+        )
+    both = [name for name in ("period", "classifier") if name in test]
+    needs = {
+        "test sample": (test, ["true", "predicted", "weight"]),
+        "classified population": (counted, [*keys, *both, "predicted", "count"]),
+    }
+    if "classifier" in counted:
+        needs["test sample"][1].append("classifier")
+    if "squares" in test or "records" in test:
+        needs["test sample"][1].extend(["squares", "records"])
+    for name, (frame, columns) in needs.items():
+        if lacking := [column for column in columns if column not in frame]:
+            raise DataError(f"The {name} has no column `{lacking[0]}`. Add it.")
+        if frame.empty:
+            raise DataError(f"The {name} has no rows.")
+
+
+def _codes(name: str, *columns: pd.Series) -> tuple[list[str], list[Any]]:
+    """Code columns on their joint levels, matched as text."""
+    coded = [as_codes(column).to_pandas() for column in columns]
+    if gaps := sum(int(column.isna().sum()) for column in coded):
+        raise DataError(f"`{name}` is empty in {gaps} rows. Give every row a value.")
+    declared = [c for c, raw in zip(coded, columns, strict=True) if raw.dtype == "category"]
+    levels = list(dict.fromkeys(level for c in declared for level in c.cat.categories.tolist()))
+    found = {level for column in coded for level in column.cat.categories.tolist()}
+    levels += natural_order(found - set(levels))
+    return levels, [c.cat.set_categories(levels).cat.codes.to_numpy(np.int64) for c in coded]
+
+
+def _groups(codes: list[Any], rows: int) -> tuple[Any, Any]:
+    """Number the combinations of codes in order, and give the first row of each."""
+    number, first = np.zeros(rows, np.int64), np.zeros(1, np.int64)
+    for column in codes:
+        joint = number * (column.max() + 1) + column
+        _, first, number = np.unique(joint, return_index=True, return_inverse=True)
+    return number, first
+
+
+def _periods(counted: pd.DataFrame, test: pd.DataFrame) -> tuple[list[str] | None, Any, Any]:
+    nowhen = [np.zeros(len(frame), np.int64) for frame in (counted, test)]
+    if "period" not in counted:
+        return None, nowhen[0], nowhen[1]
+    periods, codes = _codes("period", *(f.period for f in (counted, test) if "period" in f))
+    return periods, codes[0], codes[1] if "period" in test else nowhen[1]
