@@ -35,7 +35,7 @@ class Country(Section):
     duplicate_rate: float = Field(0.008, ge=0, le=0.05)
     """Roughly the share of people counted twice. A quarter as many are counted only in the wrong
     place. At 0 there is neither, and no overcoverage exercise."""
-    area_sd: float = Field(0.25, ge=0, le=2)
+    area_sd: float = Field(0.2, ge=0, le=2)
     """The standard deviation of the authorities' effects on the log odds of being counted."""
     failed_authority: int | None = Field(None, ge=1)
     """The number of an authority whose census loses a third of its renting households."""

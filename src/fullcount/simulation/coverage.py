@@ -26,6 +26,7 @@ _AGEING = -0.008 * np.clip(_AGE - 40, 0, 35)
 
 MISSED_INTERCEPT = -3.92
 MISSED_RETURN_RATE = -2.5
+USUAL_RETURN_RATE = 0.87
 MISSED: list[Term] = [
     {"accommodation": (0, 0.05, 0.15, 0.3, 0.55)},
     {
@@ -90,11 +91,11 @@ def take_census(
     """
     missed = expit(
         MISSED_INTERCEPT
-        + MISSED_RETURN_RATE * (people["return_rate"] - 0.87)
+        + MISSED_RETURN_RATE * (people["return_rate"] - USUAL_RETURN_RATE)
         + log_odds(_observable(MISSED, settings), people)
         - areas["area_effect"][people["area"]]
     )
-    counted = _found(people, missed, whole=0.75, rng=rng)
+    counted = _found(people, missed, whole=0.6, rng=rng)
     rate = settings.duplicate_rate * np.exp(ERRONEOUS_INTERCEPT + log_odds(ERRONEOUS, people))
     rate *= np.where(counted, 1, MISPLACED_PER_DUPLICATE * (1 - missed) / missed)
     erroneous = rng.random(len(rate)) < rate
