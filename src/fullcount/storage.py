@@ -21,8 +21,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fullcount.errors import StorageError
+from fullcount.formats import FORMAT_VERSION, check_format
 
-FORMAT_VERSION = 1
 INDEX = "result.json"
 
 Result = TypeVar("Result")
@@ -76,15 +76,6 @@ def read(kind: type[Result], folder: Path) -> Result:
             f"{folder} does not hold a whole {kind.__name__} ({type(fault).__name__}). "
             "Run the step that made it again."
         ) from None
-
-
-def check_format(version: int, where: Path) -> None:
-    """Refuse what a newer release wrote."""
-    if version > FORMAT_VERSION:
-        raise StorageError(
-            f"{where} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade fullcount to open it."
-        )
 
 
 _annotations = cache(typing.get_type_hints)

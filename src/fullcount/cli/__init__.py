@@ -1,1 +1,31 @@
-"""The command line: parse, call a flow, print."""
+"""The command line. A command's module is imported only when that command is used."""
+
+import gc
+import os
+import sys
+
+# name: (module:function, the line in `fullcount --help`)
+COMMANDS = {
+    "branches": ("fullcount.cli.branches:branches", "Draw the tree of branches in a workspace."),
+    "pool": ("fullcount.cli.pool:pool", "List the revision pool, or dismiss an entry."),
+    "report": ("fullcount.cli.report:report", "Give the path of a branch's report, or open it."),
+}
+
+
+def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
+    from fullcount.cli.running import INTERRUPTED, run
+
+    gc.set_threshold(100_000)  # the default spends a fifth of the import time collecting
+    if "--json" in sys.argv:
+        # Compiled libraries and child processes write to the descriptor, past sys.stdout.
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(2, 1)
+    status = run(sys.argv[1:], COMMANDS)
+    if server := sys.modules.get("fullcount.flows.server"):
+        server.stop()
+    if status == INTERRUPTED:
+        sys.stdout.flush()
+        os._exit(status)  # a normal exit would wait for the threads that are still computing
+    gc.freeze()
+    sys.exit(status)

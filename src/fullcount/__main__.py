@@ -1,0 +1,6 @@
+"""`python -m fullcount`."""
+
+from fullcount.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Numbers and tables as they are shown, with small counts hidden."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fullcount.arrays import Flags
+from fullcount.reports.blocks import Table
+from fullcount.workspace.exports import flattened
+
+HIDDEN = "hidden"
+ABSENT = "\N{EN DASH}"
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A table as text. `numeric` marks the columns to align right."""
+
+    headings: list[str]
+    numeric: list[bool]
+    rows: list[list[str]]
+    note: str
+
+
+def too_few(counts: Any, threshold: int) -> Flags:
+    """Mark the counts that may not be shown. Zero describes nobody, so it may."""
+    values = np.asarray(counts, dtype=float)
+    return (values > 0) & (values < threshold)
+
+
+def show(value: Any, form: str = "") -> str:
+    """Write a value for a reader: thousands separated, and about four significant digits."""
+    if isinstance(value, list | tuple | np.ndarray):
+        return ", ".join(show(item, form) for item in value)
+    if pd.isna(value):
+        return ABSENT
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if not isinstance(value, int | float | np.number):
+        return str(value)
+    if form:
+        return format(value, form)
+    if abs(value) >= 1e15 or math.isinf(value):
+        return f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 or value == int(value) else f"{value:.4g}"
+
+
+def cells(table: Table, threshold: int) -> Cells:
+    """Return the table's text."""
+    frame = flattened(table.frame)
+    counts = list(dict.fromkeys([*table.counts, *([table.total] if table.total else [])]))
+    small, hidden = _hide(frame[counts], table, threshold)
+    shown = frame.head(table.limit)
+    columns = {
+        name: [show(value, table.formats.get(name) or _form(column)) for value in column]
+        for name, column in shown.items()
+    }
+    affected = np.flatnonzero((small | hidden)[: len(shown)].any(axis=1))
+    for row in affected:
+        for place, name in enumerate(counts):
+            if small[row, place] or hidden[row, place]:
+                columns[name][row] = f"<{threshold}" if small[row, place] else HIDDEN
+        for name in table.reveals:
+            columns[name][row] = HIDDEN
+    notes = [table.note]
+    if len(frame) > len(shown):
+        notes.append(f"The first {len(shown):,} of {len(frame):,} rows.")
+    if len(affected):
+        notes.append(f"Counts below {threshold} are hidden, with what would reveal them.")
+    return Cells(
+        headings=list(columns),
+        numeric=[column.dtype.kind in "iuf" for _, column in shown.items()],
+        rows=[list(row) for row in zip(*columns.values(), strict=True)],
+        note=" ".join(filter(None, notes)),
+    )
+
+
+def _form(column: pd.Series) -> str:
+    """Give a column of like magnitudes one number of decimals, so that its digits line up."""
+    if column.dtype.kind != "f":
+        return ""
+    sizes = np.abs(column.to_numpy(dtype=float, na_value=np.nan))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    if not len(sizes) or (sizes % 1 == 0).all() or sizes.max() >= 1e15:
+        return ""
+    decimals = max(0, 3 - max(-1, math.floor(math.log10(sizes.max()))))
+    return f",.{decimals}f" if sizes.min() >= 10.0 ** (1 - decimals) else ""
+
+
+def _hide(counts: pd.DataFrame, table: Table, threshold: int) -> tuple[Flags, Flags]:
+    """Return the counts that are small, and those that would reveal a small one."""
+    values = counts.to_numpy(dtype=float, na_value=np.nan)
+    small = too_few(values, threshold)
+    risky = small.any(axis=1)
+    if table.total:
+        whole = values[:, [counts.columns.get_loc(table.total)]]
+        risky |= too_few(whole - values, threshold).any(axis=1)
+    hidden = np.zeros_like(small)
+    if not risky.any():
+        return small, hidden
+    hidden[risky] = True
+    if table.total:
+        hidden[:, counts.columns.get_loc(table.total)] = False
+    if table.adds_up:
+        for column in range(values.shape[1]):
+            gone = small[:, column] | hidden[:, column]
+            others = np.flatnonzero(~gone & (values[:, column] > 0))
+            if gone.sum() == 1 and len(others):
+                row = others[values[others, column].argmin()]
+                # The rest of that row goes too, or it would give this count back.
+                hidden[row, column] = True
+                hidden[row] |= counts.columns != table.total
+    return small, hidden & ~small

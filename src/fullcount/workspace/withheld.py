@@ -1,0 +1,65 @@
+"""Keep values from records out of messages. What is withheld goes to the workspace."""
+
+import os
+import traceback
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from fullcount.errors import FullcountError
+from fullcount.workspace.folder import Workspace
+
+Result = TypeVar("Result")
+
+
+def guarded(work: Callable[[], Result], what: str, root: Path | None) -> Result:
+    """Return `work()`. Whatever it raises comes out as a `FullcountError` that is safe to log.
+
+    A library's exception may quote a record, so its text is replaced, and no cause is chained.
+    """
+    try:
+        return work()
+    except FullcountError as fault:
+        safe = fault
+        if (details := getattr(fault, "details", None)) is not None:
+            vars(fault)["details"] = None
+            if file := _keep(root, "csv", lambda: _as_csv(details)):
+                fault.args = (f"{fault} The details are in {file}.",)
+    except Exception as fault:
+        safe = FullcountError(_describe(fault, what, root))
+    safe.__cause__ = safe.__context__ = None
+    raise safe from None
+
+
+def _as_csv(details: object) -> str:
+    from fullcount.workspace.exports import as_csv
+
+    return as_csv(details)
+
+
+def _describe(fault: Exception, what: str, root: Path | None) -> str:
+    if isinstance(fault, OSError) and fault.errno:
+        where = f" ({fault.filename})" if root and str(root) in str(fault.filename) else ""
+        return (
+            f"{what} stopped: {os.strerror(fault.errno)}{where}. "
+            "Put that right and run again; finished stages are kept."
+        )
+    frame = traceback.extract_tb(fault.__traceback__)[-1]
+    message = (
+        f"{what} failed with {type(fault).__name__} in {frame.name} "
+        f"({Path(frame.filename).name}, line {frame.lineno}). Its text may quote a record, so it "
+    )
+    file = _keep(root, "txt", lambda: "".join(traceback.format_exception(fault)))
+    return message + (f"is kept in {file}." if file else "is not shown.")
+
+
+def _keep(root: Path | None, ending: str, text: Callable[[], str]) -> Path | None:
+    if root is not None:
+        with suppress(OSError, UnicodeError, FullcountError):
+            workspace = Workspace.create(root)
+            file = workspace.folder("withheld") / f"{uuid.uuid4().hex[:12]}.{ending}"
+            workspace.write(file, text())
+            return file
+    return None

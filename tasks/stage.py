@@ -1,0 +1,70 @@
+"""The one task, which runs any stage."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from prefect import get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import task_run
+
+from fullcount.reports.blocks import Block
+from fullcount.reports.markdown import render_markdown
+from fullcount.workspace.folder import Workspace
+from fullcount.workspace.store import Outcome, run_stage
+from fullcount.workspace.withheld import guarded
+
+Report = Callable[[Any], Block | Sequence[Block]]
+
+progress = logging.getLogger("fullcount.progress")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A stage to run. Its arguments are parameters, paths and references, never records."""
+
+    workspace: Workspace
+    branch: str
+    function: Callable[..., Any]
+    arguments: dict[str, Any]
+    report: Report | None
+    threshold: int
+
+
+@task(name="stage", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False, retries=0)
+def stage(name: str, job: Job) -> Outcome[Any]:
+    """Run or reuse a stage, say which, and leave its evidence as an artifact."""
+    return guarded(lambda: _run(name, job), name, job.workspace.root)
+
+
+def announce(name: str, outcome: Outcome[Any]) -> None:
+    """Tell whoever shows progress that a stage has finished."""
+    progress.info("%-32s %s", name, _verdict(outcome), extra={"finished": name})
+
+
+def blocks_of(report: Report, result: Any) -> list[Block]:
+    """Return a stage's evidence as a list."""
+    blocks = report(result)
+    return list(blocks) if isinstance(blocks, Sequence) else [blocks]
+
+
+def _verdict(outcome: Outcome[Any]) -> str:
+    return "reused" if outcome.reused else f"ran in {outcome.seconds:.1f} s"
+
+
+def _run(name: str, job: Job) -> Outcome[Any]:
+    def starting() -> None:
+        progress.info("%-32s started", name, extra={"started": name})
+
+    outcome = run_stage(job.workspace, job.function, job.arguments, starting)
+    announce(name, outcome)
+    verdict = f"{name}: {_verdict(outcome)} (result {outcome.stored.id})"
+    get_run_logger().info(verdict)
+    if job.report is not None:
+        markdown = render_markdown(blocks_of(job.report, outcome.stored.load()), job.threshold)
+        key = re.sub("[^a-z0-9]+", "-", f"{job.branch}-{name}".lower())
+        create_markdown_artifact(markdown, key=key, description=verdict)
+    return replace(outcome, stored=replace(outcome.stored, task_run=task_run.id))
