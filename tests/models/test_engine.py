@@ -70,7 +70,7 @@ def test_the_series_are_exact_to_rounding():
 
 @pytest.mark.parametrize("seed", range(40))
 def test_separation_agrees_with_the_full_linear_programme(seed):
-    rng, _, rows = random_rows(seed, 25 + 2 * seed)
+    _, _, rows = random_rows(seed, 25 + 2 * seed)
     layout = Layout(
         rows.variables, with_parents([("a",), ("b", "x") if seed % 2 else ("c",), ("z",)])
     )
@@ -102,7 +102,7 @@ def test_a_shortlisted_search_takes_the_exact_searchs_steps(seed):
 
 
 def test_a_term_that_would_separate_is_banned_and_the_search_goes_on():
-    _, frame, _ = random_rows(1, 3000)
+    _, frame, _ = random_rows(1, 12_000)
     frame.loc[(frame["c"] == "0") & (frame["e"] == "0"), "y"] = True
     chosen = fc.stepwise(frame, "y ~ a + b + c + e", ["c:e", "a:b"])
     assert chosen.path.loc[chosen.path["term"] == "c:e", "cause"].tolist() == ["separation"]

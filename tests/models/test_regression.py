@@ -198,7 +198,7 @@ def test_one_worker_and_many_give_the_same_bits(monkeypatch):
     [
         ({}, "y ~ nope", {}, "no column `nope`"),
         ({}, "y ~ a - 1", {}, "intercept"),
-        ({}, "y ~ a + __import__('os').getcwd()", {}, "not a column"),
+        ({}, "y ~ a + open('x')", {}, "not a column"),
         ({}, "y ~ a +", {}, "cannot be read"),
         ({}, "y ~ a * b * c * x", {}, "more than 3"),
         ({}, "y ~ " + "*".join(f"v{i}" for i in range(40)), {}, "too many"),

@@ -17,7 +17,7 @@ from fullcount import threads
 from fullcount.arrays import Floats, Integers
 from fullcount.models import kernels
 from fullcount.models.layout import Coding, Layout
-from fullcount.models.rows import Rows
+from fullcount.models.rows import Rows, sums_by
 from fullcount.models.terms import Term
 
 Item = TypeVar("Item")
@@ -105,7 +105,7 @@ class Design:
 
     def to_cells(self, beta: Floats) -> Floats:
         """What each block's terms add to the predictor, cell by cell."""
-        return np.bincount(self._cell, beta[self._column], self.offsets[-1]).astype(np.float64)
+        return sums_by(self._cell, beta[self._column], self.offsets[-1])
 
     def lanes(self) -> Floats:
         """Empty tables for the kernels to add to, one for each piece."""
@@ -113,7 +113,7 @@ class Design:
 
     def to_columns(self, lanes: Floats) -> Floats:
         sums = lanes.sum(axis=(0, 1))[self._cell]
-        return np.bincount(self._column, sums, self.layout.size).astype(np.float64)
+        return sums_by(self._column, sums, self.layout.size)
 
     def predictor(self, beta: Floats) -> Floats:
         """X b."""
@@ -214,7 +214,7 @@ def tabulate(cells: Integers, size: int, amounts: Floats) -> Floats:
     """The sum of the amounts in each cell."""
     lanes, offsets = np.zeros((2, size)), np.zeros(1, dtype=np.int64)
     kernels.scatter(cells[None, :], np.empty((0, 0)), offsets, amounts, 0, lanes)
-    return lanes.sum(axis=0)
+    return np.asarray(lanes[0] + lanes[1])
 
 
 @lru_cache(maxsize=4096)

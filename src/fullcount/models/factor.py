@@ -61,7 +61,7 @@ class Factor:
         for ridge in (0.0, 1e-13, 1e-10, 1e-7, 1e-4):
             try:
                 steadied = part + np.diag(ridge * part.diagonal() + 1e-300) if ridge else part
-                return Factor(self.size, self.kept, np.linalg.cholesky(steadied))
+                return Factor(self.size, self.kept, _cholesky(steadied))
             except np.linalg.LinAlgError:
                 continue
         return self
@@ -77,7 +77,7 @@ def factorise(matrix: Floats, tiers: Sequence[int] = (), scale: Floats | None = 
     occupied = np.flatnonzero((scale > 0) & (matrix.diagonal() > RANK_TOLERANCE * scale))
     part, scale = _part(matrix, occupied), scale[occupied]
     try:
-        lower = np.linalg.cholesky(part)
+        lower = _cholesky(part)
         if np.all(lower.diagonal() ** 2 > 1e4 * RANK_TOLERANCE * scale):
             return Factor(len(matrix), occupied, lower)
     except np.linalg.LinAlgError:
@@ -101,6 +101,11 @@ def _pivoted(matrix: Floats, ends: Integers) -> tuple[Integers, Floats]:
             lower = np.block([[lower, np.zeros((len(kept), rank))], [known.T[chosen], corner]])
             kept = np.concatenate([kept, low + chosen])
     return kept, lower
+
+
+def _cholesky(matrix: Floats) -> Floats:
+    """NumPy's, because SciPy's holds the interpreter lock."""
+    return np.asarray(np.linalg.cholesky(matrix), dtype=np.float64)
 
 
 def _part(matrix: Floats, index: Integers) -> Floats:

@@ -9,6 +9,7 @@ import pandas as pd
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
 from fullcount.models import variables
+from fullcount.models.cells import merged
 from fullcount.models.rows import Rows, effective_weights
 from fullcount.models.terms import Formula, is_hierarchical
 from fullcount.models.variables import MAX_LEVELS, Variable, column_of
@@ -62,7 +63,7 @@ def code_frame(
     if area is not None:
         variable, codes = variables.categorical(frame, area)
         rows, cells = rows.by_area(variable, codes)[0], cells * len(variable.levels)
-    return rows.merged() if cells < len(rows) and design_weights is None else rows
+    return merged(rows) if cells < len(rows) and design_weights is None else rows
 
 
 def outcome_of(frame: pd.DataFrame, name: str) -> Floats:

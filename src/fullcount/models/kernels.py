@@ -23,8 +23,8 @@ _ATANH_SERIES = tuple(1 / power for power in range(33, 0, -2))
 
 
 def compiled(function: Function) -> Function:
-    options = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": {"contract"}}
-    return cast(Function, numba.njit(**options)(function))
+    jit = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+    return cast(Function, jit(function))
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc"})

@@ -46,7 +46,7 @@ class Fit:
 
     @property
     def standard_errors(self) -> Floats:
-        return np.sqrt(np.einsum("ij,ij->i", self.factor.root, self.factor.root))  # type: ignore[no-any-return]
+        return np.asarray(np.sqrt(np.einsum("ij,ij->i", self.factor.root, self.factor.root)))
 
     @cached_property
     def null_space(self) -> Floats:

@@ -11,7 +11,7 @@ from fullcount.models.design import PIECE, Design
 from fullcount.models.factor import Factor
 from fullcount.models.logistic import Fit, LogisticLikelihood
 from fullcount.models.optimiser import Point, Solve, maximise
-from fullcount.models.rows import Rows
+from fullcount.models.rows import Rows, sums_by
 from fullcount.threads import each
 
 _LOG_VARIANCES = (-30.0, 12.0)
@@ -100,9 +100,7 @@ def fit_mixed(design: Design, logistic: Fit) -> Fit:
     assert rows.areas is not None
     flat = LogisticLikelihood(design).at(logistic.beta)
     count = len(rows.area_starts) - 1
-    residuals, information = (
-        np.bincount(rows.areas, x, count) for x in (flat.residual, flat.variance)
-    )
+    residuals, information = (sums_by(rows.areas, x, count) for x in (flat.residual, flat.variance))
     boundary = replace(logistic, effects=np.zeros(count), area_information=information)
     tau = _first_variance(residuals, information)
     if tau == 0:

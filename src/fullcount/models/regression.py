@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fullcount.errors import ConvergenceError, ParameterError, SeparationError
+from fullcount.models.cells import outcome_table, pure_cells
 from fullcount.models.design import Design
 from fullcount.models.frames import code_frame
 from fullcount.models.layout import Layout
@@ -15,7 +16,6 @@ from fullcount.models.mixed import fit_mixed, sandwich
 from fullcount.models.model import Model
 from fullcount.models.rows import Rows
 from fullcount.models.search import Search, Step, removable
-from fullcount.models.separation import outcome_table, pure_cells
 from fullcount.models.term_tests import ScoreTests, likelihood_ratio, wald
 from fullcount.models.terms import (
     MAX_ORDER,

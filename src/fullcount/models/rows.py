@@ -1,12 +1,11 @@
 """Data coded once, on which every model is fitted."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from fullcount.arrays import Floats, Integers
@@ -43,6 +42,12 @@ class Rows:
         lightest = self.weights.min(where=self.weights > 0, initial=np.inf)
         return float(max(1e-11 * lightest, 1e-20 * self.weights.sum()))
 
+    @cached_property
+    def by_outcome(self) -> tuple[Floats, Floats]:
+        """The weights where the outcome is 0, and where it is 1; elsewhere zero."""
+        ones = self.weights * self.outcome
+        return self.weights - ones, ones
+
     def term(self, names: Iterable[str]) -> Term:
         """The one spelling of a term: its variables in the order in which they were coded."""
         wanted = set(names)
@@ -75,33 +80,12 @@ class Rows:
             self.areas if areas else None,
         )
 
-    def merged(self) -> "Rows":
-        """Identical rows as one, with their weights added."""
-        areas = [] if self.areas is None else [self.areas]
-        pattern, first = patterns([*self.columns.values(), *areas, self.outcome.astype(np.uint8)])
-        if len(first) > 0.9 * len(self):
-            return self
-        return replace(self.take(first), weights=np.bincount(pattern, self.weights))
 
-
-def patterns(columns: Sequence[NDArray[Any]]) -> tuple[Integers, Integers]:
-    """Number the distinct rows in order of appearance: each row's number, each number's row."""
-    key, size = np.zeros(len(columns[0]), dtype=np.int64), 1
-    for values in columns:
-        codes = pd.factorize(values)[0] if values.dtype.kind == "f" else values
-        levels = int(codes.max(initial=0)) + 1
-        if size * levels >= 2**62:
-            key, size = pd.factorize(key)[0], len(key)
-        key *= levels
-        key += codes
-        size *= levels
-    pattern, distinct = pd.factorize(key)
-    first = np.empty(len(distinct), dtype=np.int64)
-    first[pattern[::-1]] = np.arange(len(key))[::-1]
-    return pattern, first
+def sums_by(codes: Integers, amounts: Floats, size: int = 0) -> Floats:
+    return np.asarray(np.bincount(codes, amounts, size), dtype=np.float64)
 
 
 def effective_weights(design_weights: Floats) -> Floats:
     """Design weights rescaled to add up to Kish's effective sample size, whatever their scale."""
     shares = design_weights / design_weights.max()
-    return shares * float(shares.sum() / np.sum(shares * shares))
+    return np.asarray(shares * (shares.sum() / np.sum(shares * shares)))

@@ -30,7 +30,9 @@ class SecondFitter:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self._matrices: dict[Term, sparse.csc_array] = {}
-        self._latest = {(): np.array([logit(np.average(rows.outcome, weights=rows.weights))])}
+        self._latest: dict[Term, Floats] = {
+            (): np.array([logit(np.average(rows.outcome, weights=rows.weights))])
+        }
 
     def fit(self, first: Fit) -> SecondFit:
         """Fit the first procedure's terms. On failure, try again from the first's estimates."""

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fullcount.arrays import Floats, Integers
-from fullcount.models.design import Design, cell_numbers, tabulate
+from fullcount.models.design import Design
 from fullcount.models.factor import factorise
 from fullcount.models.optimiser import Maximum
-from fullcount.models.rows import Rows
 from fullcount.models.terms import Term
 
 
@@ -16,20 +15,6 @@ from fullcount.models.terms import Term
 class Separation:
     terms: tuple[Term, ...]
     complete: bool
-
-
-def outcome_table(rows: Rows, term: Term) -> Floats:
-    """The weight of the rows by outcome (0, 1), then by each variable of a categorical term."""
-    shape = [len(rows.variables[name].levels) for name in term]
-    cells, size = cell_numbers(rows, term), int(np.prod(shape))
-    ones = rows.weights * rows.outcome
-    sums = [tabulate(cells, size, amounts) for amounts in (rows.weights - ones, ones)]
-    return np.reshape(sums, (2, *shape))
-
-
-def pure_cells(table: Floats) -> Integers:
-    """The codes, one row each, of an outcome table's cells that have one outcome only."""
-    return np.argwhere((table[0] > 0) != (table[1] > 0))
 
 
 def find_separation(design: Design, best: Maximum, kept: Integers) -> Separation | None:

@@ -114,7 +114,7 @@ def categorical(
     levels = tuple(dict.fromkeys(merged.get(label, label) for label in ordered))
     merged = {label: level for label, level in merged.items() if level in levels}
     variable = Variable(name, name, levels, merged)
-    kind = np.uint16 if len(levels) < 2**16 else np.uint32
+    kind: type[np.integer[Any]] = np.uint16 if len(levels) < 2**16 else np.uint32
     return variable, variable.codes_of(labels).astype(kind).take(codes)
 
 

@@ -1,0 +1,65 @@
+"""Rows as tables: outcomes by cell, and identical rows merged into counts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fullcount.arrays import Floats, Integers
+from fullcount.models.design import cell_numbers, tabulate
+from fullcount.models.layout import MAX_CELLS
+from fullcount.models.rows import Rows, sums_by
+from fullcount.models.terms import Term
+
+
+def shape_of(rows: Rows, term: Term) -> list[int]:
+    """The number of levels of each variable, which is 0 for a continuous one."""
+    return [len(rows.variables[name].levels) for name in term]
+
+
+def outcome_table(rows: Rows, term: Term) -> Floats:
+    """The weight of the rows by outcome (0, 1), then by each variable of a categorical term."""
+    shape, cells = shape_of(rows, term), cell_numbers(rows, term)
+    sums = [tabulate(cells, prod(shape), amounts) for amounts in rows.by_outcome]
+    return np.reshape(sums, (2, *shape))
+
+
+def pure_cells(table: Floats) -> Integers:
+    """The codes, one row each, of an outcome table's cells that have one outcome only."""
+    return np.argwhere((table[0] > 0) != (table[1] > 0))
+
+
+def merged(rows: Rows) -> Rows:
+    """Identical rows as one, with their weights added."""
+    names = tuple(rows.variables)
+    if rows.areas is None and 0 < prod(shape_of(rows, names)) <= MAX_CELLS:
+        table = outcome_table(rows, names)
+        outcome, *codes = np.nonzero(table)
+        columns = {name: code.astype(np.uint16) for name, code in zip(names, codes, strict=True)}
+        return Rows(rows.variables, columns, outcome.astype(np.float64), table[table != 0])
+    areas = [] if rows.areas is None else [rows.areas]
+    pattern, first = patterns([*rows.columns.values(), *areas, rows.outcome.astype(np.uint8)])
+    if len(first) > 0.9 * len(rows):
+        return rows
+    return replace(rows.take(first), weights=sums_by(pattern, rows.weights))
+
+
+def patterns(columns: Sequence[NDArray[Any]]) -> tuple[Integers, Integers]:
+    """Number the distinct rows in order of appearance: each row's number, each number's row."""
+    key, size = np.zeros(len(columns[0]), dtype=np.int64), 1
+    for values in columns:
+        codes = pd.factorize(values)[0] if values.dtype.kind == "f" else values
+        levels = int(codes.max(initial=0)) + 1
+        if size * levels >= 2**62:
+            key, size = pd.factorize(key)[0], len(key)
+        key *= levels
+        key += codes
+        size *= levels
+    pattern, distinct = pd.factorize(key)
+    first = np.empty(len(distinct), dtype=np.int64)
+    first[pattern[::-1]] = np.arange(len(key))[::-1]
+    return pattern, first
