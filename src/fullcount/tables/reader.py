@@ -46,7 +46,7 @@ class InputFile:
         rename: Mapping[str, str] | None = None,
         threshold: int = DISCLOSURE_THRESHOLD,
     ) -> None:
-        self.name, self._setting = path.name, setting
+        self.path, self.name, self._setting = path, path.name, setting
         self._format = format = format or FileFormat()
         if not path.exists():
             raise DataError(f"{path} does not exist. Correct the path.")
