@@ -124,7 +124,9 @@ def _observable(terms: Sequence[Term], settings: Country) -> list[Term]:
 
 
 def _household_draw(people: Records, rng: np.random.Generator) -> Floats:
-    return rng.random(people["first"].sum())[np.cumsum(people["first"]) - 1]
+    household = np.cumsum(people["first"]) - 1
+    draws: Floats = rng.random(np.count_nonzero(people["first"]))[household]
+    return draws
 
 
 def _found(people: Records, missed: Floats, whole: float, rng: np.random.Generator) -> Flags:

@@ -1,7 +1,5 @@
 """Output areas in local authorities in regions, and the survey's sample of them."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.special import expit
 
@@ -68,11 +66,11 @@ def draw_sample(areas: Records, settings: Country) -> Records:
     respondents = RESPONSE_RATE * np.bincount(stratum, areas["people"]) / sizes
     if small:
         clusters = min(settings.clusters, len(stratum) // 2)
-        drawn = _allocate(sizes, sizes**0.3, lambda drawn: drawn.sum() >= clusters)
+        drawn = _allocate(sizes, np.power(sizes, 0.3), np.ones(len(sizes)), clusters)
     else:
         claims = sizes * OVERSAMPLING[areas["htc"][first]]
-        drawn = _allocate(sizes, claims, lambda drawn: drawn @ respondents >= settings.respondents)
-    listed = min(1.0, settings.respondents / (drawn @ respondents))
+        drawn = _allocate(sizes, claims, respondents, settings.respondents)
+    listed = min(1.0, settings.respondents / float(drawn @ respondents))
 
     order = np.lexsort((stream(settings.seed, "sample").random(len(stratum)), stratum))
     place = np.argsort(order) - (np.cumsum(sizes) - sizes)[stratum]
@@ -82,8 +80,8 @@ def draw_sample(areas: Records, settings: Country) -> Records:
     }
 
 
-def _allocate(sizes: Integers, claims: Floats, enough: Callable[[Integers], bool]) -> Integers:
-    """Return the smallest sufficient sample whose strata are in proportion to `claims`."""
+def _allocate(sizes: Integers, claims: Floats, yields: Floats, target: float) -> Integers:
+    """Return the least sample in proportion to `claims` whose clusters' `yields` reach `target`."""
 
     def drawn(scale: float) -> Integers:
         return np.minimum(np.maximum(np.rint(scale * claims).astype(np.int64), 2), sizes)
@@ -91,7 +89,7 @@ def _allocate(sizes: Integers, claims: Floats, enough: Callable[[Integers], bool
     low, high = 0.0, float((sizes / claims).max())
     for _ in range(50):
         middle = (low + high) / 2
-        low, high = (low, middle) if enough(drawn(middle)) else (middle, high)
+        low, high = (low, middle) if drawn(middle) @ yields >= target else (middle, high)
     return drawn(high)
 
 

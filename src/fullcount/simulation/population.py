@@ -1,6 +1,6 @@
 """The true people of some output areas, household by household."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import logit
@@ -126,7 +126,7 @@ def _graded(rng: np.random.Generator, shares: Sequence[float], lean: Floats) -> 
 
 
 def _by_age(
-    rng: np.random.Generator, shares: dict[int, tuple[float, ...]], age: Integers
+    rng: np.random.Generator, shares: Mapping[int, Sequence[float]], age: Integers
 ) -> Integers:
     rows = np.searchsorted(list(shares), np.arange(age.max() + 1), side="right") - 1
     cuts = np.cumsum(list(shares.values()), axis=1)[rows, :-1]
