@@ -20,6 +20,8 @@ _FLAGS = dict.fromkeys(("1", "yes", "y", "true", "t"), 1.0) | dict.fromkeys(
 )
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _THOUSAND = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_SPACE = "[ '\u00a0\u202f]"
+_SPACED = rf"^[+-]?[1-9]\d{{0,2}}({_SPACE}\d{{3}})+([.,]\d*)?$"
 FILL_GAPS = "Fill the gaps, or leave those rows out with a filter."
 
 
@@ -29,7 +31,7 @@ class Cells:
 
     `where` names the file and `setting` its format section, for messages. `semicolons` marks a
     file in which a point may well separate thousands. `labelled` holds, by column, the SPSS or
-    Stata labels of the codes 0 and 1. `marks` keeps the decimal mark that a column has shown, so
+    Stata labels of the codes 0 and 1. `marks` keeps the marks that a column has shown, so
     that all its batches are read alike. Values may be Arrow arrays or pandas columns.
     """
 
@@ -124,29 +126,50 @@ class Cells:
             raise self.error(column, cause, fix, tally(values.filter(wrong)))
 
     def _with_point(self, text: pa.Array, positions: Integers, column: str) -> pa.Array:
-        """Rewrite numbers with a decimal point, where the column shows which mark it uses."""
+        """Rewrite numbers with a decimal point and no grouping, or as null if they do not fit."""
+        if _matching(text, _SPACED).true_count:
+            joined = pc.replace_substring_regex(text, _SPACE, "")
+            text = pc.if_else(_matching(text, _SPACED), joined, text)
         if self.decimal:
-            group = f"[{'.' if self.decimal == ',' else ','} '\u00a0\u202f]"
-            grouped = rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+([{self.decimal}]\d*)?$"
-            joined = pc.replace_substring_regex(text, group, "")
-            text = pc.if_else(pc.match_substring_regex(text, grouped), joined, text)
-            stray = pc.match_substring_regex(text, group)
-            return pc.replace_substring(pc.if_else(stray, None, text), ",", ".")
-        numeric = pc.match_substring_regex(text, r"^[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?$")
-        marked = {m: pc.and_(numeric, pc.match_substring(text, m)).fill_null(False) for m in ".,"}
-        shown = {mark for mark in ".," if marked[mark].true_count}
-        if not shown:
-            return text
-        mark = min(shown)
-        doubtful = pc.or_(marked["."], marked[","])
-        grouped = pc.and_(numeric, pc.match_substring_regex(text, "[.,].*[.,]")).true_count
-        if len(shown) == 1 and not grouped and self.marks.get(column, mark) == mark:
-            thousands = pc.match_substring_regex(text.filter(doubtful), _THOUSAND).false_count == 0
-            if column in self.marks or not thousands or (mark == "." and not self.semicolons):
-                self.marks[column] = mark
-                return pc.replace_substring(text, ",", ".")
+            decimal, thousands = self.decimal, "." if self.decimal == "," else ","
+        else:
+            marks = self._marks(text, positions, column)
+            decimal, thousands = marks[:1], marks[1:]
+        if thousands:
+            grouped = _matching(text, _grouped(decimal, thousands))
+            other = pc.if_else(pc.match_substring(text, thousands), None, text)
+            text = pc.if_else(grouped, pc.replace_substring(text, thousands, ""), other)
+        return pc.replace_substring(text, ",", ".") if decimal == "," else text
+
+    def _marks(self, text: pa.Array, positions: Integers, column: str) -> str:
+        """Return the decimal mark, and the thousands mark if a value such as 1,234.5 shows one."""
+        marked = _matching(text, r"^[+-]?\d*[.,][\d.,]*([eE][+-]?\d+)?$")
+        values, known = text.filter(marked), self.marks.get(column, "")
+        if not len(values):
+            return known
+        for decimal, thousands in (".,", ",."):
+            if known[:1] not in ("", decimal):
+                continue
+            with_groups = values.filter(pc.match_substring(values, thousands))
+            if not len(with_groups):
+                settled = known or (decimal == "." and not self.semicolons)
+                if settled or _matching(values, _THOUSAND).false_count:
+                    return self.marks.setdefault(column, decimal)
+            elif not _matching(with_groups, _grouped(decimal, thousands)).false_count and (
+                known[1:] or _matching(with_groups, _THOUSAND).false_count
+            ):
+                self.marks[column] = decimal + thousands
+                return decimal + thousands
         raise DataError(
             f"{self.where}: column `{column}` has a point or comma that could mark decimals or "
-            f"thousands, in {counted(int(doubtful.to_numpy(False)[positions].sum()))}. "
+            f"thousands, in {counted(int(marked.to_numpy(False)[positions].sum()))}. "
             f'Set `{self.setting}.decimal` to "." or ",".'
         )
+
+
+def _matching(text: pa.Array, pattern: str) -> pa.BooleanArray:
+    return pc.match_substring_regex(text, pattern).fill_null(False)
+
+
+def _grouped(decimal: str, thousands: str) -> str:
+    return rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?$"

@@ -94,7 +94,9 @@ class Coding:
     Rows get the number of their value as read, 0 for a gap, so recoding costs nothing per row.
     """
 
-    def __init__(self, name: str, variable: Variable | None, cells: Cells, limit: int) -> None:
+    def __init__(
+        self, name: str, variable: Variable | None, cells: Cells, limit: int = MAX_LEVELS
+    ) -> None:
         self.name, self.cells, self.limit = name, cells, limit
         variable = variable or Variable()
         self.ordered = variable.ordered
@@ -130,6 +132,10 @@ class Coding:
 
     def _collapsed(self, levels: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(self._collapse.get(level, level) for level in levels))
+
+    def allowed(self) -> list[str]:
+        """List the declared levels and the missing level, as they are after collapsing."""
+        return self._collapsed([*(self._listed or ()), *filter(None, [self._missing])])
 
     def number(self, values: Any) -> Integers:
         """Count a batch's values, and return their numbers."""
@@ -184,13 +190,12 @@ class Coding:
             # A collapsed level takes the place of its first member, and the gaps come last.
             olds = {*self._recoded()[1:], *({*known, *merged} - {self._missing})}
             olds -= set(self._collapse.values())
-            order = natural_order([*filter(None, olds), *self._collapse])
+            order = self._collapsed(natural_order([*filter(None, olds), *self._collapse]))
         else:
-            order = self._listed
-        last = [] if self._missing is None else [self._missing]
+            order = []
         listed = set(self._collapsed(self._listed or ()))
         named = {*known, *rows, *listed, *merged}
-        levels = [level for level in self._collapsed([*order, *last]) if level in named]
+        levels = [level for level in dict.fromkeys([*order, *self.allowed()]) if level in named]
         if stray := {level: rows[level] for level in rows.keys() - set(levels)}:
             fix = f"Add the level there, or map it to another with `{setting}.recode`."
             raise self.error(f"has a level that is not in `{setting}.levels`", fix, stray)

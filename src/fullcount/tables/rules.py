@@ -115,9 +115,8 @@ def _typed(values: pa.Array, column: str, kind: str, cells: Cells, setting: str)
             error.args = (f"{error} `{setting}` reads it as a number; write a code in 'quotes'.",)
             raise
     codes = as_codes(values)
-    stamps = pc.if_else(
-        pc.match_substring_regex(codes.dictionary, f"^{ISO_DATE}$"), codes.dictionary, None
-    )
+    text = pc.replace_substring(codes.dictionary, "/", "-")
+    stamps = pc.if_else(pc.match_substring_regex(text, f"^{ISO_DATE}$"), text, None)
     parsed = pd.to_datetime(stamps.to_pandas(), format="ISO8601", errors="coerce")
     dates = whole(parsed).cast(_TYPES[DATE], safe=False).take(codes.indices)
     if wrong := tally(codes.filter(dates.is_null())):
