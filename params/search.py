@@ -11,6 +11,11 @@ MAX_VARIABLES = 100
 Level = Annotated[float, Field(gt=0, le=1)]
 
 
+def split_term(text: str) -> tuple[str, ...]:
+    """The variables of a term written `a:b` or `a*b`."""
+    return tuple(part.strip() for part in text.replace("*", ":").split(":"))
+
+
 class MainEffects(Section):
     """Stage 3: purposeful selection of the main effects."""
 
@@ -44,8 +49,8 @@ class Interactions(Section):
     """Terms that are in every model, with their parents."""
     excluded: list[str] = []
     """Terms that are meaningless or forced out. Terms that contain them are out too."""
-    fit_every_triple: bool = False
-    """Fit a triple in stage 4 even if its score test misses the loosest entry level."""
+    triple_screen: Level = 0.05
+    """Stage 4 fits a triple only if its score test's p-value is at most this. 1 fits them all."""
 
 
 class Checks(Section):
@@ -72,6 +77,17 @@ class Setting(Section):
     """Further terms forced out under this setting."""
     checks: Checks | None = None
     """Other limits for the numerical checks under this setting."""
+
+    @property
+    def label(self) -> str:
+        """A name that tells this setting from any other."""
+        parts = [f"enter {self.enter:g}"]
+        if self.stay not in (None, self.enter):
+            parts.append(f"stay {self.stay:g}")
+        parts += [f"with {term}" for term in self.forced]
+        parts += [f"without {term}" for term in self.excluded]
+        limits = self.checks.model_dump().items() if self.checks else ()
+        return ", ".join(parts + [f"{name} {limit:g}" for name, limit in limits])
 
 
 class CrossValidation(Section):

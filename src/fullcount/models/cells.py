@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fullcount.arrays import Floats, Integers
+from fullcount.arrays import Flags, Floats, Integers
 from fullcount.models.design import cell_numbers, tabulate
 from fullcount.models.layout import MAX_CELLS
 from fullcount.models.rows import Rows, sums_by
@@ -26,6 +26,11 @@ def outcome_table(rows: Rows, term: Term) -> Floats:
     shape, cells = shape_of(rows, term), cell_numbers(rows, term)
     sums = [tabulate(cells, prod(shape), amounts) for amounts in rows.by_outcome]
     return np.reshape(sums, (2, *shape))
+
+
+def occupied(table: Floats) -> Flags:
+    """Whether each cell of an outcome table has any weight."""
+    return np.asarray(table.any(axis=0))
 
 
 def pure_cells(table: Floats) -> Integers:
