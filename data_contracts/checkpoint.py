@@ -144,7 +144,7 @@ def _run(name: str, rules: list[dict[str, Any]], frame: pd.DataFrame) -> tuple[C
             result_format={"result_format": "BASIC", "partial_unexpected_count": 0},
         )
         (outcome,) = context.checkpoints.add(gate).run({"dataframe": frame}).run_results.values()
-    results = {result.expectation_config.meta["number"]: result for result in outcome.results}
+    results = {result["expectation_config"].meta["number"]: result for result in outcome.results}
     checks = []
     for rule, key in zip(rules, keys, strict=True):
         result = results[numbers[key]]

@@ -134,4 +134,4 @@ def check_census_weights(file: Path, column: str, census_rows: int) -> Validatio
         lines.append((len(weights), len(weights) - len(finite), finite.min(initial=np.inf)))
     frame = pd.DataFrame(lines, columns=["records", "not finite", "least"])
     where = f"the summary of `{column}` in {file.name}"
-    return checkpoint("census-weights", frame, where, {}, {"rows": census_rows}, unit="batch")
+    return checkpoint("census-weights", frame, where, {}, {"rows": census_rows}, unit="block")

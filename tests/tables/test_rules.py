@@ -3,6 +3,7 @@
 import traceback
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -107,3 +108,9 @@ def test_a_failing_rule_quotes_no_value(rule, message):
         Rule(rule, "data.filter", FLAG).evaluate(table, Cells("a"))
     assert "Marker" not in "".join(traceback.format_exception(caught.value))
     assert caught.value.__context__ is None
+
+
+def test_a_rule_keeps_the_order_of_many_rows():
+    numbers = np.arange(1_100_000)
+    result = Rule("n + 1", "rule").evaluate(pa.table({"n": numbers}), Cells("a"))
+    assert np.array_equal(result.to_numpy(), numbers + 1)

@@ -72,8 +72,8 @@ class LinkedFile:
                     f"{population.file.name} does not have. {population.file.advice(column)}"
                 )
         population.rows += len(table)
-        if column := source.respondents:
-            responded = population.cells.read_flags(table[column], column) != 0
+        if in_survey := source.respondents:
+            responded = population.cells.read_flags(table[in_survey], in_survey) != 0
             table = population.keep(table, responded, "not in the survey")
         table = population.select(table, self._wanted)
         population.finish()

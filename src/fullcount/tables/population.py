@@ -83,7 +83,7 @@ class Population:
         )
         self.cells = self.file.cells
         self.rules = [Rule(text, setting, FLAG) for setting, text in source.filters]
-        self.lookup = source.geography and Lookup(source.geography, source.threshold)
+        self.lookup = Lookup(source.geography, source.threshold) if source.geography else None
         self.rows = 0
         self._steps: dict[str, tuple[int, int]] = {}
         self._undecided: Counter[str] = Counter()

@@ -29,7 +29,6 @@ _LOCKED: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
     "memory_limit": "2GB",
     "temp_directory": "",
-    "lock_configuration": True,
 }
 _TYPES = {TEXT: pa.string(), NUMBER: pa.float64(), FLAG: pa.bool_(), DATE: pa.timestamp("us")}
 
@@ -44,6 +43,7 @@ class Rule:
     def __init__(self, text: str, setting: str, gives: str = TEXT) -> None:
         self.setting = setting
         self._connection = duckdb.connect(config=_LOCKED)
+        self._connection.execute("SET enable_progress_bar = false; SET lock_configuration = true")
         try:
             self._compile(text, gives)
             empty = {alias: pa.nulls(0, _TYPES[kind]) for alias, (_, kind) in self._inputs.items()}
@@ -80,7 +80,7 @@ class Rule:
     def _run(self, inputs: dict[str, pa.Array], rows: int) -> pa.Array:
         self._connection.register("records", pa.table(inputs or {"none": np.zeros(rows, bool)}))
         try:
-            return whole(self._connection.execute(self._query).to_arrow_table().column(0))
+            return whole(self._connection.sql(self._query).to_arrow_table().column(0))
         finally:
             self._connection.unregister("records")
 

@@ -96,7 +96,7 @@ def _ranks(table: pa.Table, column: str, cells: Cells) -> Integers:
         raise gaps_error(cells.where, column, codes.null_count, FILL_GAPS)
     labels = pa.table({"length": pc.utf8_length(codes.dictionary), "label": codes.dictionary})
     order = pc.sort_indices(labels, [("length", "ascending"), ("label", "ascending")])
-    return np.argsort(order.to_numpy())[codes.indices.to_numpy()]
+    return np.asarray(np.argsort(order.to_numpy())[codes.indices.to_numpy()])
 
 
 def _units(keys: list[Integers]) -> Integers:
