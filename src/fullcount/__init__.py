@@ -10,6 +10,10 @@ _SUBJECTS = ("accuracy", "proxy")
 _HOMES = {
     "DataError": "errors",
     "FullcountError": "errors",
+    "ImputationModel": "imputation.model",
+    "LogLinearImputer": "imputation.classifiers",
+    "NetworkImputer": "imputation.classifiers",
+    "impute": "imputation.direct",
     "ParameterError": "errors",
     "SeparationError": "errors",
     "Model": "models.model",

@@ -6,9 +6,11 @@ no cell of a model empties, and `Bootstrap.variance` undoes it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
@@ -49,7 +51,7 @@ class Bootstrap:
         """One multiplier for each row."""
         return self.cluster_multipliers(replicate)[self.cluster]
 
-    def variance(self, estimates: Floats) -> Floats:
+    def variance(self, estimates: NDArray[np.floating[Any]]) -> Floats:
         """The sampling variance, from estimates with one replicate at each place of axis 0."""
         return np.asarray(np.var(estimates, axis=0, ddof=1) / self.damping**2)
 
@@ -74,6 +76,7 @@ def design_bootstrap(
     for column in [*strata, *filter(None, [cluster, hard_to_count])]:
         if gaps := int(frame[column].isna().sum()):
             raise DataError(f"Design column `{column}` is empty in {gaps:,} rows. Fill it in.")
+    row_cluster: Integers
     if cluster is None:
         content = pd.util.hash_pandas_object(frame, index=False).to_numpy()
         row_cluster = np.argsort(np.argsort(content, kind="stable"))

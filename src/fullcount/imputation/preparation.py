@@ -1,0 +1,267 @@
+"""The first stage: read, join, check and code the survey and the register."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fullcount.arrays import Floats, Integers
+from fullcount.errors import DataError, ParameterError
+from fullcount.estimation.replicates import design_bootstrap
+from fullcount.imputation.coding import MISSING, MOST_LEVELS, Encoder, LevelCoding
+from fullcount.imputation.joining import Identified, Joined, identify
+from fullcount.imputation.patterns import distinct
+from fullcount.imputation.records import Records, Sample, Scheme
+from fullcount.params.data import FileFormat, Variable
+from fullcount.params.imputation import Imputation, ImputationData, StructuralZero, SurveyDesign
+from fullcount.tables.codes import spelling
+from fullcount.tables.disclosure import counted, gaps_error
+from fullcount.tables.reader import InputFile
+from fullcount.tables.recipe import Derivations
+from fullcount.tables.survey import recoded
+
+MOST_CLASSES = 100
+MOST_TABLE_ROWS = 500_000
+
+
+def inputs_of(parameters: Imputation) -> dict[str, Any]:
+    """The arguments of `prepare_records`, which are all that decides its result."""
+    names = "data target predictors raw_predictors subgroup domains variables structural_zeros"
+    return {
+        name: getattr(parameters, name)
+        for name in (*names.split(), "design", "seed", "disclosure_threshold")
+    }
+
+
+def prepare_records(
+    data: ImputationData,
+    target: str,
+    predictors: list[str],
+    raw_predictors: list[str],
+    subgroup: str | None,
+    domains: list[list[str]],
+    variables: dict[str, Variable],
+    structural_zeros: list[StructuralZero],
+    design: SurveyDesign,
+    seed: int,
+    disclosure_threshold: int,
+    folder: Path,
+) -> Records:
+    """Join the files and code them. Predictors come from the register, for the survey too."""
+
+    def opened(path: Path, setting: str) -> InputFile:
+        format = getattr(data, setting, FileFormat())
+        return InputFile(path, format, setting=f"data.{setting}", threshold=disclosure_threshold)
+
+    listed = [*predictors, subgroup, *raw_predictors, *(name for by in domains for name in by)]
+    names = list(dict.fromkeys(filter(None, listed)))
+    encoder = Encoder(names, target, variables, structural_zeros)
+    survey = identify(opened(data.survey, "survey_format"), data.id)
+    design_weight = _weights(survey.file, data.weight, len(survey.text))
+    register = identify(opened(data.register_file, "register_format"), data.id)
+    home = _homes(survey, register, data.id)
+    account = {"register records": len(register.text), "survey records": len(home)}
+    classes, answer, observed = _target(survey, register, home, target, variables, encoder, account)
+    coverage = np.ones(len(observed))
+    if data.coverage_weights:
+        file = identify(opened(data.coverage_weights, "coverage_weights"), data.id)
+        coverage = _coverage(register, file, account)
+
+    units = list(dict.fromkeys(filter(None, [design.cluster, *design.strata])))
+    borrowed = [name for name in units if not survey.file.has(name)]
+    sources = [opened(path, "sources_format") for path in data.sources]
+    columns = sorted({*encoder.sources, *encoder.derivations.sources(borrowed)})
+    joined = Joined(register, sources, data.id, columns)
+    surveyed = np.zeros(len(observed), bool)
+    surveyed[home] = True
+    numbers, parts, first = [], [], 0
+    for batch in joined.batches():
+        numbers.append(encoder.number(batch, joined.cells, register.file.cells))
+        part = batch.filter(surveyed[first : first + len(batch)])
+        parts.append(
+            encoder.derivations.apply(part, borrowed, register.file.cells).select(borrowed)
+        )
+        first += len(batch)
+    scheme = Scheme(
+        data.id,
+        target,
+        classes,
+        encoder.levels(),
+        predictors,
+        raw_predictors,
+        subgroup,
+        [by for by in map(list, dict.fromkeys(map(tuple, domains))) if by],
+        _ruled_out(structural_zeros, classes, target),
+        structural_zeros,
+        variables,
+    )
+    file_columns = {"id": register.stored, "key": register.keys, "observed": observed}
+    path = folder / "register.parquet"
+    rank = np.argsort(np.argsort(home))
+    codes = _write(path, scheme, encoder, numbers, file_columns | {"weight": coverage}, surveyed)[
+        rank
+    ]
+    account |= joined.account | _disagreements(survey.file, scheme, codes)
+
+    possible = scheme.allowed(codes)[np.arange(len(answer)), answer]
+    account["survey records with no target, which are imputed"] = int((observed[home] < 0).sum())
+    account["survey records in a structural zero, kept but not fitted"] = int(
+        (~possible & (answer >= 0)).sum()
+    )
+    account["survey records of weight 0, kept but not fitted"] = int((design_weight == 0).sum())
+    rows = np.flatnonzero((answer >= 0) & possible & (design_weight > 0))
+    if len(rows) < 2:
+        raise DataError(
+            f"{survey.file.name}: {counted(len(rows))} can be fitted, with a value of `{target}` "
+            "and a weight above 0. Check the target, the weight and the structural zeros."
+        )
+    rows = rows[np.argsort(survey.keys[rows], kind="stable")]
+    frame = pd.DataFrame({" key": survey.keys[rows]})
+    for name in units:
+        if name in borrowed:
+            values = pa.concat_tables(parts)[name].take(rank)
+        else:
+            values = survey.file.table([name])[name]
+        frame[name] = survey.file.cells.codes(values.take(rows))
+        if gaps := int(frame[name].isna().sum()):
+            raise gaps_error(survey.file.name, name, gaps, "Give every survey record its design.")
+    sample = Sample(
+        codes[rows],
+        answer[rows],
+        design_weight[rows],
+        coverage[home[rows]],
+        survey.keys[rows],
+        design_bootstrap(frame, design.cluster, design.strata, seed=seed),
+        design.cluster is not None,
+    )
+    known, changes = int((observed >= 0).sum()), recoded(encoder.codings.values())
+    account |= {"records fitted": len(rows), "records to impute": len(observed) - known}
+    weighted = data.coverage_weights is not None
+    return Records(scheme, sample, path, len(observed), known, weighted, account, changes)
+
+
+def _weights(file: InputFile, column: str | None, rows: int) -> Floats:
+    return file.cells.weights(file.table([column])[column], column) if column else np.ones(rows)
+
+
+def _homes(survey: Identified, register: Identified, id: str) -> Integers:
+    """Each survey record's row in the register."""
+    found = register.rows_in(survey).fill_null(-1).to_numpy()
+    home = np.full(len(survey.text), -1)
+    home[found[found >= 0]] = np.flatnonzero(found >= 0)
+    if absent := int((home < 0).sum()):
+        error = DataError(
+            f"{survey.file.name}: column `{id}` has an identifier that is not in the register "
+            f"({register.file.name}) in {counted(absent)}. Link those records, spell the "
+            "identifiers the same way in both files, or take them out of the survey."
+        )
+        error.details = pd.DataFrame({id: survey.text.filter(home < 0).to_pandas()})
+        raise error
+    return home
+
+
+def _target(
+    survey: Identified,
+    register: Identified,
+    home: Integers,
+    target: str,
+    variables: dict[str, Variable],
+    encoder: Encoder,
+    account: dict[str, int],
+) -> tuple[list[str], Integers, Integers]:
+    """Return the classes, the survey's answers, and what is observed of each register record."""
+    variable = variables.get(target, Variable())
+    derivations: Derivations = encoder.derivations
+    classes: list[str] = []
+    needs, read = derivations.sources([target]), []
+    for file in (survey.file, register.file):
+        if file is survey.file or all(map(file.has, needs)):
+            values = derivations.apply(file.table(needs), [target], file.cells)[target]
+            coding = LevelCoding(target, variable, file.cells, MOST_CLASSES)
+            read.append((coding, coding.number(values)))
+            classes = [name for name in coding.finish(classes) if name != MISSING]
+    answer, *held = (coding.positions(classes).astype(np.int16)[found] for coding, found in read)
+    observed = held[0] if held else np.full(len(register.text), -1, np.int16)
+    if held:
+        differ = (observed[home] >= 0) & (answer >= 0) & (observed[home] != answer)
+        account["register records with their own value of the target"] = int((observed >= 0).sum())
+        account["of those, replaced by a different answer in the survey"] = int(differ.sum())
+    observed[home[answer >= 0]] = answer[answer >= 0]
+    return classes, answer, observed
+
+
+def _coverage(register: Identified, weights: Identified, account: dict[str, int]) -> Floats:
+    rows = register.rows_in(weights)
+    if rows.null_count:
+        raise DataError(
+            f"{weights.file.name} has no coverage weight for {counted(rows.null_count)} of "
+            f"{register.file.name}. Estimate on the same records, with the same identifier."
+        )
+    account["coverage weights of records outside the register"] = len(weights.text) - len(rows)
+    return np.asarray(_weights(weights.file, "weight", len(weights.text))[rows.to_numpy()])
+
+
+def _ruled_out(zeros: list[StructuralZero], classes: list[str], target: str) -> np.ndarray:
+    for zero in zeros:
+        if unknown := [name for name in spelling(zero.classes) if name not in classes]:
+            raise ParameterError(
+                f"`structural_zeros` names `{unknown[0]}`, which is not a class of `{target}`. "
+                f"Correct it, or declare it in `variables.{target}.levels`."
+            )
+    flags = [np.isin(classes, spelling(zero.classes)) for zero in zeros]
+    return np.array(flags, bool).reshape(len(zeros), len(classes))
+
+
+def _write(
+    path: Path,
+    scheme: Scheme,
+    encoder: Encoder,
+    numbers: list[list[Integers]],
+    columns: dict[str, Any],
+    surveyed: np.ndarray,
+) -> Integers:
+    """Store the coded register, and return the survey's codes in the register's order."""
+    whole = pa.table(columns)
+    coded = [f"c{place}" for place in range(len(scheme.levels) + 1)]
+    schema = pa.schema([*whole.schema, *(pa.field(name, pa.int32()) for name in coded)])
+    cells: Integers = np.zeros((0, len(scheme.crossed)), np.int32)
+    kept, first, impossible = [], 0, 0
+    with pq.ParquetWriter(path, schema, use_dictionary=[*coded, "observed", "weight"]) as writer:
+        for batch in numbers:
+            codes = encoder.codes(batch, scheme.levels)
+            rows = slice(first, first := first + len(codes))
+            writer.write_table(pa.table([*whole[rows].columns, *codes.T], schema=schema))
+            kept.append(codes[surveyed[rows]])
+            cells = distinct(np.concatenate([cells, codes[:, scheme.columns(scheme.crossed)]]))[0]
+            impossible += int((~scheme.allowed(codes).any(1)).sum())
+    if impossible:
+        raise ParameterError(
+            f"`structural_zeros` rules out every class for {counted(impossible)} of the register. "
+            "Leave each record at least one."
+        )
+    places = ([scheme.crossed.index(name) for name in by] for by in scheme.domains)
+    domains = sum(len(distinct(cells[:, columns])[0]) for columns in places)
+    size = len(scheme.classes)
+    if domains * size * max(1, size / 20) > MOST_TABLE_ROWS:
+        raise ParameterError(
+            f"`domains` asks for {domains:,} domains, and with {size} classes the limit is "
+            f"{int(MOST_TABLE_ROWS / size / max(1, size / 20)):,}. Publish coarser tables."
+        )
+    return np.concatenate(kept)
+
+
+def _disagreements(survey: InputFile, scheme: Scheme, codes: Integers) -> dict[str, int]:
+    """Check the survey's own copies of the register's variables, which are not otherwise used."""
+    account = {}
+    for place, (name, levels) in enumerate(scheme.levels.items()):
+        variable = scheme.variables.get(name, Variable())
+        if survey.has(name) and not variable.derive:
+            coding = LevelCoding(name, variable, survey.cells, MOST_LEVELS)
+            numbers = coding.number(survey.table([name])[name])
+            coding.finish()
+            differ = int((coding.positions(levels)[numbers] != codes[:, place]).sum())
+            account[f"survey records whose {name} gives way to the register's"] = differ
+    return account
