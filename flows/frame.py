@@ -22,7 +22,8 @@ from pydantic import BaseModel
 
 from fullcount.flows import server
 from fullcount.flows.runners import open_runner
-from fullcount.reports.blocks import THRESHOLD, Block
+from fullcount.params.data import DISCLOSURE_THRESHOLD
+from fullcount.reports.blocks import Block
 from fullcount.reports.html import render_html
 from fullcount.tasks.stage import Job, Report, announce, blocks_of, progress, stage
 from fullcount.workspace.branches import REPORT, Branch, add_branch, check_name, find_branch
@@ -43,7 +44,7 @@ class ServedFlow(Flow[Arguments, Result]):
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:  # type: ignore[override]
         with server.connected():
-            return cast(Result, super().__call__(*args, **kwargs))
+            return super().__call__(*args, **kwargs)
 
 
 def flow(function: Callable[Arguments, Result]) -> ServedFlow[Arguments, Result]:
@@ -90,7 +91,7 @@ class Run:
                 for section in (parameters, getattr(parameters, "data", None))
                 if section is not None and hasattr(section, "disclosure_threshold")
             ),
-            THRESHOLD,
+            DISCLOSURE_THRESHOLD,
         )
         self._command, self._parameters = command, parameters
         self._parent = find_branch(self.workspace, parent).label if parent else None

@@ -31,7 +31,7 @@ def open_runner(address: str, futures: Iterable[Any]) -> Iterator[TaskRunner[Any
 
 
 def _dask_runner(address: str, stack: ExitStack) -> TaskRunner[Any]:
-    from prefect_dask import DaskTaskRunner
+    from prefect_dask.task_runners import DaskTaskRunner
 
     runner = DaskTaskRunner(address=address, client_kwargs={"timeout": _CONNECT_SECONDS})
     stack.enter_context(runner)

@@ -6,6 +6,7 @@ core while the command does its own imports.
 
 import atexit
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -89,7 +90,8 @@ class PrivateServer:
             self._url = next((line for line in self.process.stdout if line[:5] == "http:"), None)
         if self._url is None:
             self._log.seek(0)
-            cause = (self._log.read().strip() or "no message").splitlines()[-1]
+            faults = re.findall(r"^[\w.]+: .*", self._log.read(), re.MULTILINE)
+            cause = faults[-1] if faults else "no message"
             raise FullcountError(
                 f"Prefect's server did not start on the database in {self.home} ({cause}). "
                 "Set PREFECT_HOME to a new folder, or PREFECT_API_URL to a running server."

@@ -8,6 +8,7 @@ recorder empty the queue, and only then stops the recorder, whose last act is to
 import asyncio
 import gc
 import os
+import re
 import signal
 import socket
 import sys
@@ -15,6 +16,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
+from uuid import UUID
 
 from fullcount.flows.server import HOST, prefect_home
 
@@ -54,6 +56,39 @@ def own_origin_only(application: Application, origin: str) -> Application:
     return checked
 
 
+def _noting_flow_runs(application: Application, flow_runs: set[UUID]) -> Application:
+    """Collect the flow runs whose state is set through this server."""
+
+    async def noting(scope: Any, receive: Any, send: Any) -> None:
+        path = re.fullmatch("/api/flow_runs/([0-9a-f-]{36})/set_state", scope["path"])
+
+        async def answer(message: Any) -> None:
+            if path and message.get("status") in (200, 201):
+                flow_runs.add(UUID(path[1]))
+            await send(message)
+
+        await application(scope, receive, answer)
+
+    return noting
+
+
+async def _mark_crashed(flow_runs: set[UUID]) -> None:
+    """Close the runs of a parent that was killed, which would show as running for ever."""
+    from prefect.server.database import provide_database_interface
+    from prefect.server.models.flow_runs import set_flow_run_state
+    from prefect.server.schemas.states import TERMINAL_STATES, Crashed, State
+
+    database = provide_database_interface()
+    for id in flow_runs:
+        async with database.session_context(
+            begin_transaction=True, with_for_update=True
+        ) as session:
+            run = await session.get(database.FlowRun, id)
+            if run is not None and run.state_type not in TERMINAL_STATES:
+                crashed: State = Crashed(message="The process was killed.")
+                await set_flow_run_state(session, id, crashed, force=True)
+
+
 async def _serve(
     listener: socket.socket, origin: str, busy: threading.Lock, ended: threading.Event
 ) -> None:
@@ -64,9 +99,10 @@ async def _serve(
     from prefect.server.utilities.messaging.memory import METRICS
 
     application = create_app(ephemeral=True)
+    flow_runs: set[UUID] = set()
     server = uvicorn.Server(
         uvicorn.Config(
-            own_origin_only(application, origin),
+            own_origin_only(_noting_flow_runs(application, flow_runs), origin),
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -86,6 +122,7 @@ async def _serve(
             await asyncio.sleep(0.02)
         server.should_exit = True
         await serving
+        await _mark_crashed(flow_runs)
         events, deadline = METRICS["events"], time.monotonic() + _DRAIN_SECONDS
         while events["consumed"] < events["published"] and time.monotonic() < deadline:
             await asyncio.sleep(0.005)

@@ -164,7 +164,8 @@ def _shape(value: Any, kind: Any, key: Key, homes: list[Path], known: dict[Key, 
     choices = list(_choices(kind))
     parts = {typing.get_origin(choice): typing.get_args(choice) for choice in choices}
     if isinstance(value, Mapping):
-        kinds, other = {}, parts.get(dict, (str, Any))[1]
+        kinds: dict[str, Any] = {}
+        other = (parts.get(dict) or (str, Any))[1]
         for choice in choices:
             if isinstance(choice, type) and issubclass(choice, BaseModel):
                 kinds |= {f.alias or name: f.annotation for name, f in choice.model_fields.items()}
@@ -181,8 +182,10 @@ def _shape(value: Any, kind: Any, key: Key, homes: list[Path], known: dict[Key, 
             for place, item in enumerate(value)
         ]
     if isinstance(value, _Unquoted):
-        words = parts.get(typing.Literal, ())
-        value = value.text if value.text in words else _typed(value.text, choices)
+        # In a list or a mapping of codes, even `NULL` is a code.
+        is_code = choices == [str] and value.text and key[-1] not in known.get(key[:-1], ())
+        is_word = value.text in parts.get(typing.Literal, ())
+        value = value.text if is_code or is_word else _typed(value.text, choices)
     if value is None and types.NoneType not in choices and not isinstance(key[-1], int):
         return _DEFAULT
     if Path in choices and isinstance(value, str | Path):
@@ -193,7 +196,7 @@ def _shape(value: Any, kind: Any, key: Key, homes: list[Path], known: dict[Key, 
 def _typed(text: str, choices: list[Any]) -> Any:
     wants_text = str in choices or Path in choices
     if text in _NULLS:
-        return text if text and wants_text and types.NoneType not in choices else None
+        return None
     if text.lower() in _BOOLEANS and (bool in choices or Any in choices):
         return _BOOLEANS[text.lower()]
     if not wants_text or int in choices or float in choices:

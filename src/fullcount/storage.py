@@ -2,7 +2,7 @@
 
 A result is a dataclass. Its annotations say how to read it back, so nothing stored names code to
 run. A field may be a JSON scalar, a data frame, an array, a `Path` to a file in the same folder,
-a pydantic model, a dataclass, a tuple, list or text-keyed dict of these, or one of these or None.
+a pydantic model, a dataclass, a tuple, list or dict of these, or one of these or None.
 A field added later needs a default, which older files then take.
 """
 
@@ -10,6 +10,7 @@ import dataclasses
 import json
 import types
 import typing
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -93,7 +94,11 @@ def _decode(kind: Any, value: Any, folder: Path) -> Any:
         return None
     if origin in (types.UnionType, typing.Union):
         others = [part for part in parts if part is not types.NoneType]
-        return _decode(others[0], value, folder) if len(others) == 1 else value
+        if len(others) == 1:
+            return _decode(others[0], value, folder)
+        if isinstance(value, dict):
+            raise NotImplementedError(f"A stored field cannot be read back as {kind}.")
+        return value
     if origin is pd.DataFrame:
         frame = pq.read_table(_inside(folder, value["table"])).to_pandas()
         for column, levels in value["levels"].items():
@@ -109,10 +114,12 @@ def _decode(kind: Any, value: Any, folder: Path) -> Any:
         return origin(**{name: _decode(hints[name], item, folder) for name, item in value.items()})
     if hasattr(origin, "model_validate"):
         return origin.model_validate(value)
-    if origin is dict:
-        return {key: _decode(parts[1], item, folder) for key, item in value.items()}
+    if origin in (dict, Mapping):
+        name = parts[0] if parts[0] in (int, float) else str
+        return {name(key): _decode(parts[1], item, folder) for key, item in value.items()}
     if origin is tuple and parts[-1] is not Ellipsis:
         return tuple(_decode(part, item, folder) for part, item in zip(parts, value, strict=True))
-    if origin in (list, tuple):
-        return origin(_decode(parts[0], item, folder) for item in value)
+    if origin in (list, tuple, Sequence):
+        items = [_decode(parts[0], item, folder) for item in value]
+        return items if origin is list else tuple(items)
     return value

@@ -6,6 +6,9 @@ import sys
 
 # name: (module:function, the line in `fullcount --help`)
 COMMANDS = {
+    "demo": ("fullcount.cli.demo:demo", "Simulate a country, run every stage, compare with truth."),
+    "simulate": ("fullcount.cli.simulate:simulate", "Write a simulated country and its truth."),
+    "select": ("fullcount.cli.select:select", "Select a coverage model and estimate a population."),
     "branches": ("fullcount.cli.branches:branches", "Draw the tree of branches in a workspace."),
     "pool": ("fullcount.cli.pool:pool", "List the revision pool, or dismiss an entry."),
     "report": ("fullcount.cli.report:report", "Give the path of a branch's report, or open it."),

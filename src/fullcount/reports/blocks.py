@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 import pandas as pd
 
-THRESHOLD = 10
-
 Values = Any
 """A list, array or series: of numbers, or of labels to make that axis categorical."""
 

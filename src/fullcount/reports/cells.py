@@ -43,7 +43,8 @@ def show(value: Any, form: str = "") -> str:
         return str(value)
     if form:
         return format(value, form)
-    if abs(value) >= 1e15 or math.isinf(value):
+    value = float(value)
+    if abs(value) >= 1e15:
         return f"{value:.3g}"
     return f"{value:,.0f}" if abs(value) >= 1000 or value == int(value) else f"{value:.4g}"
 

@@ -13,7 +13,8 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from fullcount.reports.blocks import THRESHOLD, Block, Plot, Section
+from fullcount.params.data import DISCLOSURE_THRESHOLD
+from fullcount.reports.blocks import Block, Plot, Section
 from fullcount.reports.cells import cells, show
 from fullcount.workspace.content import code_version, digest
 from fullcount.workspace.folder import Workspace
@@ -23,7 +24,7 @@ def render_html(
     title: str,
     blocks: Sequence[Block],
     byline: str = "",
-    threshold: int = THRESHOLD,
+    threshold: int = DISCLOSURE_THRESHOLD,
     workspace: Workspace | None = None,
 ) -> str:
     """Return the page. Put the answer first. With a workspace, no plot is drawn twice."""

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from fullcount.reports.blocks import THRESHOLD, Block, Detail, Figures, Section, Table, Text
+from fullcount.params.data import DISCLOSURE_THRESHOLD
+from fullcount.reports.blocks import Block, Detail, Figures, Section, Table, Text
 from fullcount.reports.cells import cells, show
 
 
-def render_markdown(blocks: Sequence[Block], threshold: int = THRESHOLD) -> str:
+def render_markdown(blocks: Sequence[Block], threshold: int = DISCLOSURE_THRESHOLD) -> str:
     """Return the blocks' text, figures and tables."""
     return "\n\n".join(_paragraphs(blocks, threshold, 2)) + "\n"
 

@@ -56,7 +56,7 @@ class Workspace:
             raise ParameterError(
                 f"There is no workspace at {root}. Give --workspace the folder of an earlier run."
             )
-        with suppress(ValueError, KeyError):  # each record has a version too
+        with suppress(json.JSONDecodeError, UnicodeError, KeyError, TypeError):
             marker = json.loads((workspace.root / _MARKER).read_bytes())
             check_format(marker["format"], workspace.root)
         return workspace

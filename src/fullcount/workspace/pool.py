@@ -2,13 +2,12 @@
 
 import logging
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
-from fullcount.errors import ParameterError, StorageError
-from fullcount.workspace.branches import list_branches
+from fullcount.errors import InputError, ParameterError, StorageError
+from fullcount.workspace.branches import find_branch, list_branches
 from fullcount.workspace.content import digest
 from fullcount.workspace.folder import Workspace, now, plain, read_record
 
@@ -53,23 +52,25 @@ def add_entry(
         }
     )
     id = digest(entry)[:10]
-    workspace.write_record(workspace.folder("pool") / f"{id}.json", {**entry, "time": now()})
+    file = workspace.folder("pool") / f"{id}-{uuid.uuid4().hex[:8]}.json"
+    if not _stands(workspace, id, branch):
+        workspace.write_record(file, {"id": id, **entry, "time": now()})
     return id
 
 
 def list_entries(workspace: Workspace) -> list[Entry]:
     """Return every entry, oldest first."""
     latest = {branch.name: branch for branch in list_branches(workspace)}
-    reasons = {record["entry"]: record["reason"] for _, record in _records(workspace, "dismissals")}
+    reasons = {record["entry"]: record["reason"] for record in _records(workspace, "dismissals")}
     entries = []
-    for file, record in _records(workspace, "pool"):
-        id, branch = file.stem, latest.get(record["branch"])
+    for id, record in {record["id"]: record for record in _records(workspace, "pool")}.items():
+        branch = latest.get(record["branch"])
         status: Literal["open", "dismissed", "superseded"] = "open"
         if id in reasons:
             status = "dismissed"
         elif branch and branch.time > record["time"] and id not in branch.pool:
             status = "superseded"
-        entries.append(Entry(id, **record, status=status, reason=reasons.get(id)))
+        entries.append(Entry(**record, status=status, reason=reasons.get(id)))
     return entries
 
 
@@ -91,12 +92,20 @@ def dismiss_entry(workspace: Workspace, id: str, reason: str) -> Entry:
     return find_entry(workspace, id)
 
 
-def _records(workspace: Workspace, folder: str) -> list[tuple[Path, dict[str, Any]]]:
-    def readable() -> Iterator[tuple[Path, dict[str, Any]]]:
-        for file in workspace.root.glob(f"{folder}/*.json"):
-            try:
-                yield file, read_record(file)
-            except StorageError as fault:
-                logging.getLogger(__name__).warning("%s", fault)
+def _stands(workspace: Workspace, id: str, branch: str) -> bool:
+    """Whether the entry is on record already, and the branch's latest version has it."""
+    try:
+        listed = id in find_branch(workspace, branch).pool
+    except InputError:
+        return False
+    return listed and bool(_records(workspace, "pool", id))
 
-    return sorted(readable(), key=lambda pair: pair[1]["time"])
+
+def _records(workspace: Workspace, folder: str, id: str = "*") -> list[dict[str, Any]]:
+    records = []
+    for file in workspace.root.glob(f"{folder}/{id}-*.json"):
+        try:
+            records.append(read_record(file))
+        except StorageError as fault:
+            logging.getLogger(__name__).warning("%s", fault)
+    return sorted(records, key=lambda record: record["time"])

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from fullcount.errors import FullcountError
+from fullcount.errors import DataError, FullcountError
 from fullcount.workspace.folder import Workspace
 
 Result = TypeVar("Result")
@@ -23,8 +23,8 @@ def guarded(work: Callable[[], Result], what: str, root: Path | None) -> Result:
         return work()
     except FullcountError as fault:
         safe = fault
-        if (details := getattr(fault, "details", None)) is not None:
-            vars(fault)["details"] = None
+        if isinstance(fault, DataError) and fault.details is not None:
+            details, fault.details = fault.details, None
             if file := _keep(root, "csv", lambda: _as_csv(details)):
                 fault.args = (f"{fault} The details are in {file}.",)
     except Exception as fault:

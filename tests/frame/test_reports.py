@@ -1,0 +1,136 @@
+import base64
+import re
+from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fullcount.reports import blocks as b
+from fullcount.reports import drawing
+from fullcount.reports.cells import cells, show
+from fullcount.reports.html import render_html
+from fullcount.reports.markdown import render_markdown
+from fullcount.workspace.folder import Workspace
+
+LABELS = ["<script>", "$x^$", "_a|b", "![a](b)\x07", "東京"]
+
+
+def images(page):
+    return [base64.b64decode(data).decode() for data in re.findall('base64,([^"]+)', page)]
+
+
+def rows(threshold=10, **settings):
+    frame = pd.DataFrame(settings.pop("columns"))
+    return cells(b.Table(frame, **settings), threshold).rows
+
+
+def test_a_small_count_is_hidden_with_its_rate_and_a_second_row():
+    columns = {"n": [500, 4, 0, 30], "rate": [0.5, 0.25, 0.0, 0.75]}
+    assert rows(columns=columns, counts=["n"], reveals=["rate"], formats={"rate": ".0%"}) == [
+        ["500", "50%"],
+        ["<10", "hidden"],
+        ["0", "0%"],
+        ["hidden", "hidden"],
+    ]
+    assert rows(columns={"n": [10, 9]}, counts=["n"], adds_up=False) == [["10"], ["<10"]]
+    assert rows(4, columns={"n": [10, 4]}, counts=["n"]) == [["10"], ["4"]]
+
+
+def test_a_small_remainder_is_hidden():
+    columns = {"people": [100, 200, 300], "counted": [97, 195, 250]}
+    shown = rows(columns=columns, counts=["counted"], total="people")
+    assert shown == [["100", "hidden"], ["200", "hidden"], ["300", "250"]]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_small_count_follows_from_a_row_or_a_column(seed):
+    parts = np.random.default_rng(seed).integers(1, 60, (6, 2))
+    columns = {"yes": parts[:, 0], "no": parts[:, 1], "all": parts.sum(axis=1)}
+    shown = np.array(rows(columns=columns, counts=["yes", "no"], total="all"))
+    gone = ~np.char.isdigit(shown)
+    assert gone[:, :2][parts < 10].all()
+    assert 1 not in gone.sum(axis=0)
+    assert 1 not in gone.sum(axis=1)
+
+
+def test_a_long_table_is_cut_and_says_so():
+    table = cells(b.Table(pd.DataFrame({"x": range(1000)}), limit=3), 10)
+    assert (len(table.rows), table.note) == (3, "The first 3 of 1,000 rows.")
+
+
+def test_numbers_read_well():
+    values = [1203311.2, 0.48123, 3e-12, np.int64(7), None, np.nan, np.inf, True, "01"]
+    dash = "\N{EN DASH}"
+    expected = ["1,203,311", "0.4812", "3e-12", "7", dash, dash, "inf", "yes", "01"]
+    assert list(map(show, values)) == expected
+
+
+def test_labels_stay_text_and_nothing_is_fetched():
+    frame = pd.DataFrame({"<b>": range(5)}, LABELS)
+    plot = b.Plot("<i>", [b.Bars(range(5), LABELS, name="_$y$")], "$\\frac$")
+    inner = [b.Text("<u> `<s>` `"), b.Table(frame, "<q>"), plot, b.Plot("", [b.Heat(frame)])]
+    blocks = [b.Figures([b.Figure("<em>", "<em>")]), b.Section("<hr>", [b.Detail("<br>", inner)])]
+    page, markdown = render_html("<script>", blocks), render_markdown(blocks)
+    assert not re.search("<(script|b|i|u|s|q|em|hr|br)>", page)
+    assert "default-src 'none'" in page
+    assert all(link.startswith(("#", "data:")) for link in re.findall('(?:src|href)="(.*?)"', page))
+    assert 'href="#section-1"' in page
+    assert 'id="section-1"' in page
+    drawn = set(ElementTree.fromstring(images(page)[0]).itertext())
+    assert {"<script>", "$x^$", "_$y$", "$\\frac$", "東京"} <= drawn
+    assert "<" not in markdown.replace("`<s>`", "")
+    assert r"| \_a\|b | 2 |" in markdown
+    assert "![a]" not in markdown
+
+
+@pytest.mark.parametrize("mark", [b.Bars, b.Points, b.Line])
+def test_a_plot_does_not_depend_on_what_is_hidden(mark):
+    def picture(value, count):
+        series = mark(["a", "b", "c"], [20, value, 30], counts=[20, count, 30])
+        return drawing.draw(b.Plot("", [series]), 10)
+
+    assert picture(3, 3) == picture(4, 4) != picture(4, 40)
+
+
+def test_a_heat_map_does_not_depend_on_what_is_hidden():
+    def picture(value):
+        frame = pd.DataFrame([[20, value], [30, 40]])
+        return drawing.draw(b.Plot("", [b.Heat(frame, counts=frame)]), 10)
+
+    assert picture(3) == picture(4) != picture(14)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("values", [[], [1.0], [np.nan, np.inf], [None, 2], [0, -1, 5]])
+def test_awkward_values_draw(values, log):
+    marks = [b.Bars(values, values), b.Line(values, values), b.Region(values, values, values)]
+    marks += [b.Points(values, values, values, values), b.Density(values, values), b.Rule(y=1)]
+    for plot in b.Plot("", marks, log_y=log), b.Plot("", [b.Heat(pd.DataFrame({"x": values}))]):
+        assert ElementTree.fromstring(drawing.draw(plot, 10)).tag.endswith("svg")
+
+
+def test_many_points_make_a_small_picture_on_any_thread():
+    x = np.random.default_rng(1).normal(size=700_000)
+    plots = [b.Plot("", [b.Density(x, x**2)]), b.Plot("", [b.Points(x[:5000], x[:5000])])] * 2
+    with ThreadPoolExecutor(4) as pool:
+        pictures = list(pool.map(lambda plot: drawing.draw(plot, 10), plots))
+    assert pictures[:2] == pictures[2:]
+    assert max(map(len, pictures)) < 100_000
+
+
+def test_a_plot_is_drawn_once_in_a_workspace(tmp_path, monkeypatch):
+    drawn, draw = [], drawing.draw
+    monkeypatch.setattr(drawing, "draw", lambda *given: drawn.append(1) or draw(*given))
+    workspace = Workspace.create(tmp_path)
+
+    def page(last):
+        plot = b.Plot("", [b.Line(pd.Series(["a", "b"]), np.array([1.0, last]))])
+        return render_html("", [plot], workspace=workspace)
+
+    first = page(2)
+    assert (page(2), len(drawn)) == (first, 1)
+    next(tmp_path.glob("plots/*")).write_text("<svg")
+    assert page(2) == first != page(3)
