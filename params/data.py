@@ -115,7 +115,7 @@ class Design(Section):
     household: str | None = None
     """The household's identifier, since households tend to be missed whole."""
     weighted: bool | None = None
-    """Weight the fit. By default, only if the forced variables do not carry the weights."""
+    """Weight the fit. By default, by the part of the weights that forced variables do not carry."""
 
 
 class Variable(Section):

@@ -18,8 +18,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 STRIP = 1024  # rows handled at a time, so that their working arrays stay in the fastest cache
 
-_EXP_SERIES = tuple(1 / factorial(power) for power in range(13, -1, -1))
-_ATANH_SERIES = tuple(1 / power for power in range(33, 0, -2))
+_EXP_SERIES = np.array([1 / factorial(power) for power in range(13, -1, -1)])
+_ATANH_SERIES = np.array([1 / power for power in range(33, 0, -2)])
 
 
 def compiled(function: Function) -> Function:
@@ -56,13 +56,13 @@ def bernoulli(
         k = np.floor(x * 1.4426950408889634 + 0.5)
         x = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
         e = 0.0
-        for coefficient in _EXP_SERIES:
-            e = e * x + coefficient
+        for term in range(14):
+            e = e * x + _EXP_SERIES[term]
         e *= np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
         s = e / (2.0 + e)
         series = 0.0
-        for coefficient in _ATANH_SERIES:
-            series = series * (s * s) + coefficient
+        for term in range(17):
+            series = series * (s * s) + _ATANH_SERIES[term]
         likelier = 1.0 / (1.0 + e)
         miss = e * likelier if margin >= 0.0 else likelier
         residual[i] = w[i] * miss * (2.0 * y[i] - 1.0)

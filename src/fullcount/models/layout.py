@@ -1,6 +1,6 @@
 """Which columns of the model matrix each term has."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import product
 from math import prod
 
@@ -71,15 +71,17 @@ class Layout:
         """The column at which each order of terms ends."""
         return sorted({len(term): span.stop for term, span in self.spans.items()}.values())
 
-    def column_names(self) -> list[str]:
+    def column_names(
+        self, label: Callable[[Variable, int], str] = lambda variable, code: variable.levels[code]
+    ) -> list[str]:
         """Names such as `tenure[rent]:age`."""
         names = []
         for term in self.terms:
             left_out = {name: code for name, _, code in self.codings[term]}
             factors = [
                 [
-                    f"{name}[{level}]"
-                    for code, level in enumerate(self.variables[name].levels)
+                    f"{name}[{label(self.variables[name], code)}]"
+                    for code in range(len(self.variables[name].levels))
                     if code != left_out[name]
                 ]
                 if name in left_out

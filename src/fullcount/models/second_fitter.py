@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from fullcount.arrays import Floats
 from fullcount.models.layout import Layout
@@ -30,6 +30,8 @@ class SecondFitter:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self._matrices: dict[Term, sparse.csc_array] = {}
+        # The main effects are most of the matrix, and rarely change from one model to the next.
+        self._lower: tuple[tuple[Term, ...], sparse.csc_array] = (), None
         self._latest: dict[Term, Floats] = {
             (): np.array([logit(np.average(rows.outcome, weights=rows.weights))])
         }
@@ -37,7 +39,10 @@ class SecondFitter:
     def fit(self, first: Fit) -> SecondFit:
         """Fit the first procedure's terms. On failure, try again from the first's estimates."""
         layout = first.layout
-        matrix = sparse.hstack([self._matrix(layout, term) for term in layout.terms], format="csc")
+        lower = tuple(term for term in layout.terms if len(term) < 2)
+        if self._lower[0] != lower:
+            self._lower = lower, self._stack(layout, lower)
+        matrix = self._lower[1], self._stack(layout, layout.terms[len(lower) :])
         start = np.zeros(layout.size)
         for term in layout.spans.keys() & self._latest.keys():
             start[layout.spans[term]] = self._latest[term]
@@ -48,17 +53,21 @@ class SecondFitter:
             self._latest = {term: result.beta[span] for term, span in layout.spans.items()}
         return result
 
-    def _climb(self, matrix: sparse.csc_array, root: Floats, start: Floats) -> SecondFit:
+    def _climb(
+        self, matrix: tuple[sparse.csc_array, ...], root: Floats, start: Floats
+    ) -> SecondFit:
         from scipy.optimize import minimize
 
         sign, weights = 2 * self.rows.outcome - 1, self.rows.weights
-        signed = sign * weights
+        signed, (lower, upper) = sign * weights, matrix
 
         def objective(z: Floats) -> tuple[float, Floats]:
-            margin = sign * (matrix @ (start + root @ z))
-            odds = np.exp(-np.abs(margin))
-            loss = weights @ (np.log1p(odds) - np.minimum(margin, 0))
-            return float(loss), -root.T @ (matrix.T @ (signed * expit(-margin)))
+            main, rest = np.split(start + root @ z, [lower.shape[1]])
+            margin = sign * (lower @ main + upper @ rest)
+            odds = np.exp(-np.maximum(margin, -600))
+            residual = signed * odds / (1 + odds)
+            gradient = np.concatenate([lower.T @ residual, upper.T @ residual])
+            return float(weights @ np.log1p(odds)), -root.T @ gradient
 
         # In these coordinates the gradient is the distance from the maximum in standard errors.
         limit = 1e-4 * np.sqrt(self.rows.tolerance / 1e-11)
@@ -69,6 +78,10 @@ class SecondFitter:
         return SecondFit(
             start + root @ best.x, -best.fun, bool(np.abs(best.jac).max() < 10 * limit)
         )
+
+    def _stack(self, layout: Layout, terms: tuple[Term, ...]) -> sparse.csc_array:
+        parts = [self._matrix(layout, term) for term in terms]
+        return sparse.hstack([sparse.csc_array((len(self.rows), 0)), *parts], format="csc")
 
     def _matrix(self, layout: Layout, term: Term) -> sparse.csc_array:
         if term not in self._matrices:

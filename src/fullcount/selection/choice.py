@@ -37,7 +37,7 @@ class Choice:
 
     `baseline_error` is the best prediction error without a search. `stability` counts the folds
     that kept each interaction under the chosen setting. `failed` lists what passed in the folds
-    but not on all the data.
+    but not on all the data, and `excluded` the terms that could not be scored in the census.
     """
 
     model: Model
@@ -47,6 +47,7 @@ class Choice:
     stability: pd.DataFrame
     fold_steps: pd.DataFrame
     failed: tuple[str, ...]
+    excluded: tuple[str, ...]
 
     @property
     def best(self) -> Finalist:
@@ -104,30 +105,38 @@ def choose_model(
         _stability(best, folds),
         pd.concat([fold.steps for fold in folds], ignore_index=True),
         tuple(failed),
+        excluded,
     )
 
 
-@dataclass(frozen=True)
-class BlindSpots:
-    """Interactions under which some census records cannot be predicted."""
+def confirm_choice(
+    choice: Choice,
+    census: Census | None,
+    survey: Survey,
+    effects: ChosenEffects,
+    screened: ScreenedInteractions,
+    folds: list[Fold],
+    grid: CrossValidation,
+    checks: Checks,
+) -> Choice:
+    """Choose again without any interaction under which census records cannot be predicted.
 
-    terms: tuple[str, ...]
-
-
-def find_blind_spots(model: Model, census: Census, screened: ScreenedInteractions) -> BlindSpots:
-    """Find terms that the survey confounds with each other though the census does not.
-
-    The cell screen sees one term at a time, so only the census records themselves can show this.
+    The survey may confound two terms that the census does not. The cell screen sees one term at a
+    time, so only the census records themselves can show this.
     """
-    try:
-        for batch in census.batches(list(model.variables)) if model.probe.any() else ():
-            model.design(batch)
-    except NotEstimableError as fault:
-        optional = {name_of(term) for term in screened.candidates}
-        if culprits := [term for term in fault.terms if term in optional]:
-            return BlindSpots((culprits[-1],))
-        raise
-    return BlindSpots(())
+    optional = {name_of(term) for term in screened.candidates}
+    while census is not None and choice.model.probe.any():
+        try:
+            for batch in census.batches(list(choice.model.variables)):
+                choice.model.design(batch)
+            break
+        except NotEstimableError as fault:
+            culprits = [term for term in fault.terms if term in optional - set(choice.excluded)]
+            if not culprits:
+                raise
+        excluded = (*choice.excluded, culprits[-1])
+        choice = choose_model(survey, effects, screened, folds, grid, checks, excluded)
+    return choice
 
 
 def _stability(best: Finalist, folds: list[Fold]) -> pd.DataFrame:

@@ -121,37 +121,45 @@ class _Attempt:
         candidates = [name for name in self.rows.variables if name not in self.forced]
         rows = merged(self.rows.only(self.rows.variables))
         self.purposeful = purposeful = Purposeful(rows, self.forced, candidates)
-        for names in (set(self.forced), purposeful.screened(self.settings)):
-            if fault := inspect(rescued(rows, purposeful.fit(names)), self.checks):
-                return [(self._blame(fault, names, in_folds=False), False)]
+        if self._in_survey(names := purposeful.screened(self.settings)):
+            return [(self._blame(names, in_folds=False), False)]
         self.decisions = purposeful.select(self.settings, self.settings.stay)
         names = {name for name, decision in self.decisions.items() if decision.chosen}
-        whole = purposeful.fit(names)
-        if fault := inspect(whole, self.checks):
-            return [(self._blame(fault, names, in_folds=False), False)]
+        if self._in_survey(names):
+            return [(self._blame(names, in_folds=False), False)]
+        return [(self._blame(names, in_folds=True), True)] if self._in_folds(names) else []
+
+    def _in_survey(self, names: set[str]) -> Fault | None:
+        fit = rescued(self.purposeful.search.rows, self.purposeful.fit(names))
+        return inspect(fit, self.checks)
+
+    def _in_folds(self, names: set[str]) -> Fault | None:
+        whole = self.purposeful.fit(names)
 
         def in_fold(fold: int) -> Fault | None:
-            fit = fit_logistic(Design(self.sample.part(self.folds != fold), whole.layout), whole)
+            training = self.sample.part(self.folds != fold)
+            fit = fit_logistic(Design(training, whole.layout), whole)
             return inspect(fit, self.checks, self.held_out[fold])
 
-        faults = filter(None, each(in_fold, range(len(self.held_out))))
-        return [(self._blame(fault, names, in_folds=True), True) for fault in faults][:1]
+        return next(filter(None, each(in_fold, range(len(self.held_out)))), None)
 
-    def _blame(self, fault: Fault, names: set[str], in_folds: bool) -> Trouble:
-        """Blame the weakest candidate involved, or else the thinnest level of a key variable."""
+    def _blame(self, names: set[str], in_folds: bool) -> Trouble:
+        """Add the variables in turn, key ones first, and blame the one that breaks the fit.
+
+        If that is a categorical key variable, propose merging the thinnest level involved.
+        """
+        order = [name for name in (*self.forced, *self.purposeful.candidates) if name in names]
+        check = self._in_folds if in_folds else self._in_survey
+        faults = ((name, check(set(order[: place + 1]))) for place, name in enumerate(order))
+        culprit, fault = next((name, fault) for name, fault in faults if fault)
         cause = fault.cause + (" in a fold" if in_folds else "")
-        involved = [name for (name,) in fault.terms]
-        candidates = [name for name in self.purposeful.candidates if name in names]
-        suspects = [name for name in candidates if name in involved]
-        if candidates and (suspects or not in_folds):
-            return Trouble((suspects or candidates)[-1], cause)
         tables = {
             name: self.describer.fold_tables((name,))
-            for name in involved
+            for name in (culprit, *(name for (name,) in fault.terms))
             if len(self.rows.variables[name].levels) > 1
         }
-        if not tables:
-            return Trouble((candidates or involved or self.forced)[-1], cause)
+        if culprit not in self.forced or culprit not in tables:
+            return Trouble(culprit, cause)
         name = min(tables, key=lambda name: tables[name].min())
         groups = merge_thinnest(tables[name], self.describer.ordered(name))
         proposal = as_merges(self.rows, (name,), [groups])

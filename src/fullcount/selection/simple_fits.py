@@ -34,10 +34,11 @@ class SimpleFits:
     table: pd.DataFrame
 
 
-def fit_simple_models(survey: Survey, settings: MainEffects) -> SimpleFits:
+def fit_simple_models(survey: Survey, forced: list[str], candidates: list[str]) -> SimpleFits:
+    settings = MainEffects(forced=forced, candidates=candidates)
     with serial_blas():
         rows = code_survey(survey, first_coding(survey, settings)).rows
-        keys = rows.term(name for name in key_variables(survey, settings))
+        keys = rows.term(key_variables(survey, settings))
         triples = [term for term in combinations(keys, 3) if all(shape_of(rows, term))]
         sets = [*combinations(rows.variables, 1), *combinations(rows.variables, 2)]
         empty = _saturated(rows, ())
