@@ -1,0 +1,118 @@
+"""The totals: the answer, what it rests on, each domain's table, and the weights."""
+
+import numpy as np
+import pandas as pd
+
+from fullcount.estimation.totals import Totals
+from fullcount.estimation.weights import Spread
+from fullcount.reports.blocks import (
+    Block,
+    Density,
+    Detail,
+    Figure,
+    Figures,
+    Line,
+    Plot,
+    Points,
+    Rule,
+    Section,
+    Table,
+    Text,
+)
+
+MAX_LABELLED = 40
+MAX_POINTS = 2_000
+
+ASSUMPTIONS = Text(
+    "These totals assume that, given the model's variables, the census and the survey miss people "
+    "independently, and that the linkage is perfect. If those whom one misses tend to be missed by "
+    "the other, the totals are too low. Missed links make them too high. No diagnostic here can "
+    "see either fault, and no interval allows for them.",
+    "note",
+)
+
+
+def totals_section(totals: Totals) -> Section:
+    """The answer first, then the evidence."""
+    return Section("Totals", [headline(totals), ASSUMPTIONS, *totals_blocks(totals)])
+
+
+def headline(totals: Totals, label: str = "Estimate") -> Figures:
+    """The estimate, with its interval if there is one, beside the census count."""
+    interval = "no interval without stage 7"
+    if totals.standard_error is not None:
+        interval = f"95% interval {totals.lower:,.0f} to {totals.upper:,.0f}"
+    figures = [
+        Figure(label, round(totals.total), interval),
+        Figure(
+            "Census count", totals.census, f"{totals.census / totals.total:.1%} of the estimate"
+        ),
+        Figure("Difference", f"{totals.total - totals.census:+,.0f}", "estimate less count"),
+    ]
+    if totals.standard_error is not None:
+        share = f"{totals.standard_error / totals.total:.2%} of the estimate"
+        figures.append(Figure("Standard error", round(totals.standard_error), share))
+    return Figures(figures)
+
+
+def totals_blocks(totals: Totals) -> list[Block]:
+    """The warnings, the domains and the weights."""
+    blocks: list[Block] = []
+    if totals.unsampled_areas:
+        blocks.append(
+            Text(
+                f"The survey did not reach {len(totals.unsampled_areas):,} of the areas. They stay "
+                "in the totals, with the probability averaged over the area effect. The tables "
+                "count their records in `unsampled`.",
+                "warning",
+            )
+        )
+    if totals.spread.large:
+        blocks.append(
+            Text(
+                f"Some weights are above {totals.spread.limit:g}, and the largest is "
+                f"{totals.spread.greatest:,.1f}. None was trimmed. Look for a thin cell or an "
+                "extreme value of a continuous variable.",
+                "warning",
+            )
+        )
+    for name, table in totals.tables.items():
+        if domain := totals.domains[name]:
+            blocks.append(Section(f"By {' and '.join(domain)}", _domain(table, domain)))
+    return [*blocks, Detail("The weights", _weights(totals.spread))]
+
+
+def _domain(table: pd.DataFrame, domain: list[str]) -> list[Block]:
+    shown = table.dropna(axis=1, how="all")
+    amounts = [name for name in shown if name not in (*domain, "census")]
+    counted = [name for name in amounts if shown[name].dtype.kind in "if" and "rate" not in name]
+    formats = {name: ",.0f" if name in counted else ".2%" for name in amounts}
+    counts = table["census"]
+    ratio, lower, upper = (100 * (table[n] / counts - 1) for n in ("estimate", "lower", "upper"))
+    limits = {"lower": lower, "upper": upper} if lower.notna().any() else {}
+    title, axis = "What the estimate adds to the count", "% of the census count"
+    if len(table) <= MAX_LABELLED:
+        labels = table[domain].agg(", ".join, axis=1)
+        plot = Plot(title, [Points(ratio, labels, counts=counts, **limits), Rule(x=0)], x=axis)
+    else:
+        few = len(table) <= MAX_POINTS
+        sizes = np.log10(counts)
+        mark = Points(sizes, ratio, counts=counts) if few else Density(sizes, ratio)
+        plot = Plot(title, [mark, Rule(y=0)], x="census count (log10)", y=axis)
+    return [plot, Table(shown, counts=["census"], reveals=amounts, formats=formats, limit=40)]
+
+
+def _weights(spread: Spread) -> list[Block]:
+    figures = {
+        "least": spread.least,
+        **{f"{share:.1%}".replace(".0%", "%"): w for share, w in spread.quantiles.items()},
+        "greatest": spread.greatest,
+        "mean": spread.mean,
+        "standard deviation": spread.standard_deviation,
+    }
+    records = spread.histogram["records"]
+    above = Line(spread.histogram["weight"], records[::-1].cumsum()[::-1] / records.sum())
+    return [
+        Table(pd.DataFrame([figures]), "Quantiles", formats=dict.fromkeys(figures, ".3f")),
+        Plot("Records with at least this weight", [above], "weight", "share", log_y=True),
+    ]
