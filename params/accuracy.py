@@ -5,8 +5,15 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from fullcount.params.data import DISCLOSURE_THRESHOLD, Code, FileFormat
 from fullcount.params.section import Section
 from fullcount.seeds import DEFAULT_SEED
+
+# The columns of the tidy tables that the files become.
+TIDY = (
+    *("true", "predicted", "period", "classifier"),
+    *("count", "weight", "squares", "records", "expected"),
+)
 
 
 class Evidence(Section):
@@ -34,8 +41,12 @@ class Evidence(Section):
     """The column of the period. Each period is compared with the one before."""
     classifier: str | None = None
     """The column that names the classifier, to compare several."""
-    probabilities: dict[str, str] = {}
+    probabilities: dict[Code, str] = {}
     """For each class, the column of its predicted probability."""
+    format: FileFormat = FileFormat()
+    """How to read the files."""
+    disclosure_threshold: int = Field(DISCLOSURE_THRESHOLD, ge=1)
+    """Reports hide smaller counts, and messages name no undeclared level that is rarer."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -81,12 +92,25 @@ class Accuracy(Section):
     """Measure the bias and variance of figures counted from a classifier or an imputer."""
 
     data: Evidence
-    classes: list[str] | None = None
+    classes: list[Code] | None = None
     """The classes, in order. The plots start with the first. By default they sort naturally."""
-    periods: list[str] | None = None
+    periods: list[Code] | None = None
     """The periods, earliest first. By default they sort naturally."""
-    domains: list[list[str]] = []
+    domains: list[list[str]] = Field([], max_length=50)
     """The tables to assess besides the whole population, each as a list of columns."""
     standards: Standards = Standards()
     seed: int = DEFAULT_SEED
     """Decides the replicates and the imputations."""
+
+    @model_validator(mode="after")
+    def _domains_are_columns_of_their_own(self) -> Self:
+        data = self.data
+        if data.imputation and (self.domains or self.classes or self.periods):
+            raise ValueError("an imputation branch has its own classes and domains; remove these")
+        roles = [data.true, data.predicted, data.count, data.weight, data.period, data.classifier]
+        for table in self.domains:
+            if len(set(table)) < len(table):
+                raise ValueError(f"a column is repeated in {table}")
+            if taken := [name for name in table if name in (*roles, *TIDY)]:
+                raise ValueError(f"`{taken[0]}` has another role, so it cannot be a domain")
+        return self

@@ -39,16 +39,20 @@ class Findings:
 
 @dataclass(frozen=True)
 class Assessment:
-    """Findings by table name, such as "region,sex", and what to do about them."""
+    """Findings by table name, such as "region,sex", and what to do about them.
+
+    `matrices` has the error matrix of the first table, a row for each true and predicted class.
+    """
 
     findings: dict[str, Findings]
+    matrices: pd.DataFrame
     standards: Standards
     recommendation: str
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every frame by name. A table of shares has the bare name of its domains."""
-        return {
+        return {"matrices": self.matrices} | {
             name if part == "shares" else f"{name} {part}": frame
             for name, found in self.findings.items()
             for part, frame in vars(found).items()
@@ -70,12 +74,27 @@ def assess(
 
 def assess_tallies(tallies: Sequence[Tally], standards: Standards, seed: int) -> Assessment:
     """Assess tables of domains that each come with their own frames."""
-    findings = {",".join(t.by) or WHOLE: _findings(t, standards, seed) for t in tallies}
-    return Assessment(findings, standards, _recommend(findings))
+    layouts = [lay_out(tally, standards) for tally in tallies]
+    findings = {
+        ",".join(tally.by) or WHOLE: _findings(tally, layout, standards, seed)
+        for tally, layout in zip(tallies, layouts, strict=True)
+    }
+    return Assessment(findings, _matrices(layouts[0]), standards, _recommend(findings))
 
 
-def _findings(tally: Tally, standards: Standards, seed: int) -> Findings:
-    layout = lay_out(tally, standards)
+def _matrices(layout: Layout) -> pd.DataFrame:
+    test = layout.test[layout.source]
+    rates, records = test.matrix, test.records
+    runs = {
+        name: {"probability": rates[..., place], "test_records": records}
+        for place, name in enumerate(layout.classes)
+    }
+    return _frame(layout, records.sum(-1) > 0, [runs], "predicted").rename(
+        columns={"class": "true"}
+    )
+
+
+def _findings(tally: Tally, layout: Layout, standards: Standards, seed: int) -> Findings:
     series, periods, classes = layout.counts.shape
     draws = periods * classes**2 * max(standards.replicates, standards.imputations)
     if series * draws > MOST_DRAWS or draws > 100 * DRAWS_AT_ONCE:
@@ -144,7 +163,7 @@ def _reversals(shares: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 def _recommend(findings: dict[str, Findings]) -> str:
     """A few plain sentences, for each classifier if there are several."""
-    columns = ["classifier", "verdict", "advice", "basis", "certain", "rmse"]
+    columns = ["classifier", "verdict", "advice", "basis", "certain", "inverse_refused"]
     shares = pd.concat([found.shares.filter(columns) for found in findings.values()])
     if "classifier" not in shares:
         return _advise(shares)
@@ -176,8 +195,14 @@ def _advise(shares: pd.DataFrame) -> str:
         "label more records": "For {}, label more records: the test sample is too small to tell.",
         "improve the classifier": "For {}, improve the classifier: no correction would help.",
     }
-    return " ".join(
+    text = [
         sentence.format(f"{advice[name]:,} of {len(shares):,} shares")
         for name, sentence in sentences.items()
         if advice[name]
-    )
+    ]
+    if refused := int(shares.inverse_refused.sum()):
+        text.append(
+            f"For {refused:,} shares the inverse correction is refused as not identifiable: the "
+            "labels do not tell the true classes apart beyond chance."
+        )
+    return " ".join(text)

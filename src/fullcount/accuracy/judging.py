@@ -147,6 +147,7 @@ class Run:
             "classified": self.shares,
             **{name: np.where(truth.assessed, values, np.nan) for name, values in figures.items()},
             "condition_number": estimators.condition_number(self.test)[..., None],
+            "inverse_refused": self.all_tested & np.isnan(self.inverse.raw),
             "basis": ~self.calibrate,
             "constrained": truth.assessed & ~self.calibrate & self.inverse.constrained,
             "verdict": np.where(truth.assessed, ~passed, 2 + refused),
@@ -166,7 +167,6 @@ class Run:
             counts, test, self.standards.imputations, int(self.random.integers(2**62))
         )
         if_fresh = np.where(self.fresh, 0, np.nan)
-        solved = np.where(self.all_tested & np.isfinite(self.inverse.raw), 0, np.nan)
         found = {
             "baseline": (estimators.baseline(counts, test), if_fresh),
             "classify_and_count": (
@@ -177,7 +177,7 @@ class Run:
                 estimators.subtracted_bias(counts, test),
                 bias - through(bias, self.rates),
             ),
-            "inverse": (self.inverse, solved),
+            "inverse": (self.inverse, np.zeros_like(bias)),
             "calibration": (self.calibration, if_fresh),
             "multiple_imputation": (imputed, if_fresh),
         }
@@ -198,8 +198,9 @@ class Run:
 
     def _describe(self, found: Estimate, bias: Floats, unbiased: bool) -> Columns:
         doubted = unbiased & np.isnan(bias)
-        refused = np.isnan(found.raw) | (doubted & (found is self.inverse))
-        shown = self.truth.assessed & ~refused
+        assessed = self.truth.assessed & (self.all_tested | (found is not self.inverse))
+        refused = np.isnan(found.raw)
+        shown = assessed & ~refused
         lower, upper = (np.where(unbiased & ~doubted, end, np.nan) for end in found.interval)
         figures = {
             "estimate": found.estimate,
@@ -209,7 +210,7 @@ class Run:
             "lower": lower,
             "upper": upper,
         }
-        reasons = [~self.truth.assessed, refused, doubted, found.constrained]
+        reasons = [~assessed, refused, doubted, found.constrained]
         return {
             **{name: np.where(shown, values, np.nan) for name, values in figures.items()},
             "flag": np.select(reasons, [4, 2, 3, 1], 0),

@@ -94,7 +94,7 @@ def confusion(
     def total(values: Floats) -> Floats:
         return np.stack([np.bincount(rows, values * part, len(classes)) for part in chances.T], 1)
 
-    return Confusion(total(weight), total(weight**2), np.bincount(rows, weight > 0, len(classes)))
+    return Confusion(total(weight), total(weight**2), total(np.sign(weight)).sum(-1).round())
 
 
 def class_codes(labels: ArrayLike, classes: Sequence[Any]) -> Any:

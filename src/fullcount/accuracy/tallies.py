@@ -58,7 +58,9 @@ def lay_out(tally: Tally, standards: Standards) -> Layout:
     keys = [*tally.by, *(["classifier"] if "classifier" in test else [])]
     shared = [key for key in tally.by if key in standards.same_errors_across]
     _check_columns(tally, keys, shared)
-    classes, (true, label, given) = _codes("class", test.true, test.predicted, counted.predicted)
+    classes, (true, label, given) = joint_codes(
+        "class", test.true, test.predicted, counted.predicted
+    )
     size = len(classes)
     if not 2 <= size <= MOST_CLASSES:
         raise DataError(
@@ -67,11 +69,13 @@ def lay_out(tally: Tally, standards: Standards) -> Layout:
         )
 
     coded = {
-        key: _codes(key, counted[key], *([] if key in shared else [test[key]])) for key in keys
+        key: joint_codes(key, counted[key], *([] if key in shared else [test[key]])) for key in keys
     }
-    series, first = _groups([codes[0] for _, codes in coded.values()], len(counted))
+    series, first = group_numbers([codes[0] for _, codes in coded.values()], len(counted))
     matched = [codes for key, (_, codes) in coded.items() if key not in shared]
-    group, groups = _groups([np.concatenate(two) for two in matched], len(counted) + len(test))
+    group, groups = group_numbers(
+        [np.concatenate(two) for two in matched], len(counted) + len(test)
+    )
     periods, when, tested = _periods(counted, test)
     shown = np.unique(when)
     if len(first) * len(shown) * size**2 > MOST_CELLS:
@@ -83,6 +87,11 @@ def lay_out(tally: Tally, standards: Standards) -> Layout:
 
     slots = len(periods) if periods else 1
     wanted = np.isin(group[len(counted) :], group[: len(counted)])
+    if not wanted.any():
+        raise DataError(
+            f"The test sample and the classified population share no level of {', '.join(keys)}. "
+            "Code the two alike."
+        )
     held, matrix = np.unique((group[len(counted) :] * slots + tested)[wanted], return_inverse=True)
     lookup = np.full((len(groups), slots), np.nan)
     lookup.flat[held] = np.arange(len(held))
@@ -94,14 +103,13 @@ def lay_out(tally: Tally, standards: Standards) -> Layout:
         values = amounts(test[column if column in test else "weight"], f"test sample's {column}")
         cell = (matrix * size + true[wanted]) * size + label[wanted]
         cells = np.bincount(cell, values[wanted], (len(held) + 1) * size**2)
-        return cells.reshape(-1, size, size)
+        return cells.reshape(-1, size, size).astype(float)
 
     def of_population(column: str) -> Floats:
         cell = (series * len(shown) + np.searchsorted(shown, when)) * size + given
         values = amounts(counted[column], f"classified {column}")
-        return np.bincount(cell, values, len(first) * len(shown) * size).reshape(
-            len(first), -1, size
-        )
+        counts = np.bincount(cell, values, len(first) * len(shown) * size)
+        return counts.reshape(len(first), -1, size).astype(float)
 
     summed = "expected" in counted
     return Layout(
@@ -118,7 +126,7 @@ def lay_out(tally: Tally, standards: Standards) -> Layout:
         test=Confusion(
             of_test("weight"),
             of_test("squares") * standards.design_effect,
-            of_test("records").sum(-1),
+            of_test("records").sum(-1).round(6),
         ),
         source=source[group[first]][:, shown],
         own=own[group[first]][:, shown],
@@ -151,19 +159,21 @@ def _check_columns(tally: Tally, keys: list[str], shared: list[str]) -> None:
             raise DataError(f"The {name} has no rows.")
 
 
-def _codes(name: str, *columns: pd.Series) -> tuple[list[str], list[Any]]:
-    """Code columns on their joint levels, matched as text."""
+def joint_codes(name: str, *columns: pd.Series) -> tuple[list[str], list[Any]]:
+    """Code columns on their joint levels, matched as text. A declared order is kept."""
     coded = [as_codes(column).to_pandas() for column in columns]
     if gaps := sum(int(column.isna().sum()) for column in coded):
         raise DataError(f"`{name}` is empty in {gaps} rows. Give every row a value.")
-    declared = [c for c, raw in zip(coded, columns, strict=True) if raw.dtype == "category"]
-    levels = list(dict.fromkeys(level for c in declared for level in c.cat.categories.tolist()))
-    found = {level for column in coded for level in column.cat.categories.tolist()}
-    levels += natural_order(found - set(levels))
+    orders = [column.cat.categories.tolist() for column in coded]
+    levels = natural_order({level for order in orders for level in order})
+    place = {level: number for number, level in enumerate(levels)}
+    for order, column in zip(orders[::-1], columns[::-1], strict=True):
+        if column.dtype == "category" and order != sorted(order, key=place.__getitem__):
+            levels = list(dict.fromkeys([*order, *levels]))
     return levels, [c.cat.set_categories(levels).cat.codes.to_numpy(np.int64) for c in coded]
 
 
-def _groups(codes: list[Any], rows: int) -> tuple[Any, Any]:
+def group_numbers(codes: list[Any], rows: int) -> tuple[Any, Any]:
     """Number the combinations of codes in order, and give the first row of each."""
     number, first = np.zeros(rows, np.int64), np.zeros(1, np.int64)
     for column in codes:
@@ -176,5 +186,5 @@ def _periods(counted: pd.DataFrame, test: pd.DataFrame) -> tuple[list[str] | Non
     nowhen = [np.zeros(len(frame), np.int64) for frame in (counted, test)]
     if "period" not in counted:
         return None, nowhen[0], nowhen[1]
-    periods, codes = _codes("period", *(f.period for f in (counted, test) if "period" in f))
+    periods, codes = joint_codes("period", *(f.period for f in (counted, test) if "period" in f))
     return periods, codes[0], codes[1] if "period" in test else nowhen[1]

@@ -1,0 +1,185 @@
+"""From a user's files to the tidy tables of an assessment. Records are streamed into sums."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fullcount.accuracy.matrices import ROUNDING
+from fullcount.accuracy.tallies import MOST_CELLS, MOST_CLASSES
+from fullcount.errors import DataError, ParameterError
+from fullcount.params.accuracy import Evidence
+from fullcount.tables.codes import as_codes, spelling, tally
+from fullcount.tables.disclosure import counted, gaps_error
+from fullcount.tables.reader import InputFile
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The two frames that `Tally` describes, by every domain column at once."""
+
+    confusion: pd.DataFrame
+    classified: pd.DataFrame
+
+
+def open_file(path: Path, data: Evidence) -> InputFile:
+    return InputFile(path, data.format, setting="data.format", threshold=data.disclosure_threshold)
+
+
+def needed_columns(data: Evidence, domains: Sequence[str]) -> list[tuple[Path, list[str]]]:
+    """The columns without which each file cannot be read."""
+    named = list(filter(None, [data.classifier]))
+    needs = [
+        (data.confusion, [data.true, *named]),
+        (data.labelled, [data.true, data.predicted, *named, *filter(None, [data.weight])]),
+        (data.classified, [data.predicted, *named, *domains, *filter(None, [data.period])]),
+    ]
+    return [(path, columns) for path, columns in needs if path]
+
+
+def read_tables(
+    data: Evidence, domains: list[str], classes: list[str] | None, periods: list[str] | None
+) -> Tables:
+    """Read the test sample and the classified population. `domains` are columns."""
+    path = data.confusion or data.labelled
+    assert path is not None
+    file = open_file(path, data)
+    keys = {name: name for name in domains}
+    keys |= {role: name for role in ("period", "classifier") if (name := getattr(data, role))}
+    tested = {role: name for role, name in keys.items() if role == "classifier" or file.has(name)}
+    tested["true"] = data.true
+    test = _confusion(file, tested, data) if data.confusion else _labelled(file, tested, data)
+    known = spelling(classes) if classes else {*test.true, *test.predicted}
+    test = _in_order(file, test, "records", ["true", "predicted"], known if classes else None, data)
+    test = _in_order(file, test, "records", ["period"], periods and spelling(periods), data)
+    if data.classified is None:
+        assert data.population is not None
+        return Tables(test, _in_proportion(test, list(tested), data.population))
+
+    file = open_file(data.classified, data)
+    classified = _classified(file, keys, data)
+    if (
+        strays := classified[~classified.predicted.isin(known)]
+        .groupby("predicted")["count"]
+        .sum()
+        .to_dict()
+    ):
+        fix = "Code the two files alike, or list every class in `classes`."
+        rows = {label: round(number) for label, number in strays.items()}
+        raise file.cells.error(data.predicted, "has a class that the test sample lacks", fix, rows)
+    classified = _in_order(
+        file, classified, "count", ["period"], periods and spelling(periods), data
+    )
+    return Tables(test, classified)
+
+
+def _confusion(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.DataFrame:
+    """A row for each cell or, with no predicted column, a column for each predicted class."""
+    if file.has(data.predicted):
+        sums = _sums(file, keys | {"predicted": data.predicted}, data.count)
+    else:
+        classes = list(tally(file.table([data.true])[data.true]))
+        if len(classes) > MOST_CLASSES or not all(map(file.has, classes)):
+            file.require([data.predicted])
+        sums = pd.concat(_sums(file, keys, name).assign(predicted=name) for name in classes)
+    if broken := int((sums.weight % 1 != 0).sum()):
+        raise DataError(
+            f"{file.name} has a count that is not whole in {counted(broken, 'cell')}. Give numbers "
+            "of test records, not rates; for a weighted sample, give its records as `labelled`."
+        )
+    return sums.assign(squares=sums.weight, records=sums.weight)
+
+
+def _labelled(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.DataFrame:
+    return _sums(file, keys | {"predicted": data.predicted}, data.weight, data.probabilities)
+
+
+def _classified(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.DataFrame:
+    count = data.count if file.has(data.count) else None
+    sums = _sums(file, keys | {"predicted": data.predicted}, count, data.probabilities)
+    if count is None and sums.weight.max() <= 1:
+        raise DataError(
+            f"{file.name} has one row for each class and no column `{data.count}`. If it holds "
+            "counts, name their column in `data.count`."
+        )
+    return sums.drop(columns=["squares", "records"]).rename(columns={"weight": "count"})
+
+
+def _sums(
+    file: InputFile, keys: dict[str, str], weight: str | None, chances: dict[str, str] | None = None
+) -> pd.DataFrame:
+    """Sum the weights, their squares, the records and any probabilities by the keys' roles."""
+    chances = chances if chances and any(map(file.has, chances.values())) else {}
+    parts: list[pd.DataFrame] = []
+    for batch in file.batches([*keys.values(), *filter(None, [weight]), *chances.values()]):
+        labels = {role: as_codes(batch[name]).to_pandas() for role, name in keys.items()}
+        for role, values in labels.items():
+            if gaps := int(values.isna().sum()):
+                raise gaps_error(file.name, keys[role], gaps, "Give every row a value.")
+        weights = _amounts(file, batch, weight) if weight else np.ones(len(batch))
+        frame = pd.DataFrame(labels).assign(weight=weights, squares=weights**2, records=weights > 0)
+        rows = {label: _amounts(file, batch, name) for label, name in chances.items()}
+        if rows and (off := int((np.abs(sum(rows.values()) - 1) > 10 * ROUNDING).sum())):
+            raise DataError(
+                f"{file.name}: the probabilities do not sum to 1 in {counted(off)}. Name a column "
+                "for every class in `data.probabilities`."
+            )
+        parts.append(_by(frame, list(keys)))
+        for label, values in zip(spelling(rows), rows.values(), strict=True):
+            expected = pd.DataFrame(labels).assign(predicted=label, expected=weights * values)
+            parts.append(_by(expected, list(keys)))
+        parts = [_by(pd.concat(parts), list(keys))]
+        if len(parts[0]) > MOST_CELLS:
+            raise ParameterError(f"{file.name} has over {MOST_CELLS:,} cells. Use coarser domains.")
+    if not parts or parts[0].empty:
+        raise DataError(f"{file.name} has a header but no rows. Export it again.")
+    return parts[0].astype(dict.fromkeys(keys, "str"))
+
+
+def _by(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    return frame.groupby(keys, observed=True, as_index=False, sort=False).sum()
+
+
+def _amounts(file: InputFile, batch: pa.Table, name: str) -> np.ndarray:
+    values = file.cells.numbers(batch[name], name)
+    if negative := int((values < 0).sum()):
+        raise DataError(
+            f"{file.name}: column `{name}` is negative in {counted(negative)}. Correct it."
+        )
+    return values
+
+
+def _in_order(
+    file: InputFile,
+    frame: pd.DataFrame,
+    size: str,
+    roles: list[str],
+    order: Sequence[str] | set[str] | None,
+    data: Evidence,
+) -> pd.DataFrame:
+    """Give columns the declared levels, which must hold every value."""
+    for role in (role for role in roles if order and role in frame):
+        assert order is not None
+        strays = frame[~frame[role].isin(order)].groupby(role)[size].sum().round().astype(int)
+        if len(strays):
+            setting = "periods" if role == "period" else "classes"
+            cause = f"has a value that is not in `{setting}`"
+            raise file.cells.error(getattr(data, role), cause, "Add it there.", strays.to_dict())
+        frame = frame.assign(**{role: pd.Categorical(frame[role], list(dict.fromkeys(order)))})
+    return frame
+
+
+def _in_proportion(test: pd.DataFrame, keys: list[str], population: float) -> pd.DataFrame:
+    """A population of the given size for each classifier and period, labelled like the sample."""
+    keys = [key for key in keys if key != "true"]
+    sums = _by(test.filter([*keys, "predicted", "weight", "expected"]), [*keys, "predicted"])
+    apart = [key for key in keys if key in ("classifier", "period")]
+    total = (
+        sums.groupby(apart, observed=True).weight.transform("sum") if apart else sums.weight.sum()
+    )
+    for name in sums.filter(["weight", "expected"]):
+        sums[name] *= population / total
+    return sums.rename(columns={"weight": "count"})
