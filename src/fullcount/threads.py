@@ -8,9 +8,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -20,8 +20,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _inside = threading.local()
-_blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
+_blas_users: set[object] = set()
+_blas_limit = ExitStack()
 
 
 def workers() -> int:
@@ -57,15 +57,30 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@cache
+def _keeper(process: int) -> ThreadPoolExecutor:
+    """threadpoolctl lets only the thread that set OpenBLAS's limit change it, so one does both."""
+    return ThreadPoolExecutor(1, "fullcount-blas")
+
+
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread. The limit is process-wide, so the last to leave lifts it."""
-    with _blas_lock:
-        first = not _blas_limits
-        _blas_limits.append(_libraries().limit(limits=1, user_api="blas") if first else None)
+    keeper, user = _keeper(os.getpid()), object()
+
+    def hold() -> None:
+        if not _blas_users:
+            _blas_limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _blas_users.add(user)
+
+    def lift() -> None:
+        _blas_users.discard(user)
+        if not _blas_users:
+            _blas_limit.close()
+
+    _libraries()  # imports belong in the caller's thread
     try:
+        keeper.submit(hold).result()
         yield
     finally:
-        with _blas_lock:
-            if (limit := _blas_limits.pop()) is not None:
-                limit.restore_original_limits()
+        keeper.submit(lift).result()

@@ -1,0 +1,37 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from threadpoolctl import threadpool_info
+
+from fullcount import threads
+from fullcount.errors import ParameterError
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_blas_is_serial_until_the_last_thread_leaves_and_then_as_before():
+    with threads.serial_blas():
+        pass
+    before, first, second = blas_threads(), threads.serial_blas(), threads.serial_blas()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        assert blas_threads() == {1}
+        second.__enter__()
+        other.submit(first.__exit__, None, None, None).result()
+        assert blas_threads() == {1}
+        second.__exit__(None, None, None)
+    assert blas_threads() == before
+
+
+def test_nested_work_keeps_its_order(monkeypatch):
+    monkeypatch.setenv("FULLCOUNT_WORKERS", "2")
+    found = threads.each(lambda a: threads.each(lambda b: a * b, range(3)), range(4))
+    assert found == [[a * b for b in range(3)] for a in range(4)]
+
+
+def test_a_wrong_number_of_workers_is_refused(monkeypatch):
+    monkeypatch.setenv("FULLCOUNT_WORKERS", "0")
+    with pytest.raises(ParameterError, match="FULLCOUNT_WORKERS"):
+        threads.workers()
