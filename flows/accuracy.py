@@ -36,7 +36,7 @@ def accuracy(
         run.stage("checkpoint-results", check_assessment, assessment=stored)
         assessment = stored.load()
         verdicts = pd.concat(found.shares.verdict for found in assessment.findings.values())
-        if (verdicts == "not identifiable").all():
+        if set(verdicts) == {"not identifiable"}:
             raise DataError(
                 "The correction is not identifiable: the labels do not tell the true classes apart "
                 "beyond chance, and the test sample is not from this population. Improve the "

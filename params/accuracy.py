@@ -9,10 +9,10 @@ from fullcount.params.data import DISCLOSURE_THRESHOLD, Code, FileFormat
 from fullcount.params.section import Section
 from fullcount.seeds import DEFAULT_SEED
 
-# The columns of the tidy tables that the files become.
-TIDY = (
+# The columns of the tidy tables that the files become, and two names of tables.
+RESERVED = (
     *("true", "predicted", "period", "classifier"),
-    *("count", "weight", "squares", "records", "expected"),
+    *("count", "weight", "squares", "records", "expected", "all", "matrices"),
 )
 
 
@@ -74,7 +74,8 @@ class Standards(Section):
     """The largest acceptable standard error of a share."""
     basis: Literal["auto", "calibration", "inverse"] = "auto"
     """The estimator of the true shares. By default, calibration where the test sample is from the
-    same domain and period and has the population's mix of labels, and the inverse elsewhere."""
+    same domain and period and has the population's mix of labels, and the inverse elsewhere.
+    `calibration` first reweights the sample to that mix."""
     same_errors_across: list[str] = []
     """Domain columns across which the error rates are known to be equal, so that one matrix may
     serve all their levels."""
@@ -111,6 +112,6 @@ class Accuracy(Section):
         for table in self.domains:
             if len(set(table)) < len(table):
                 raise ValueError(f"a column is repeated in {table}")
-            if taken := [name for name in table if name in (*roles, *TIDY)]:
+            if taken := [name for name in table if name in (*roles, *RESERVED)]:
                 raise ValueError(f"`{taken[0]}` has another role, so it cannot be a domain")
         return self

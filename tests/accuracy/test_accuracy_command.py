@@ -114,6 +114,8 @@ def test_periods_follow_their_declared_order(tmp_path):
         ({"confusion": "true,yes,no\nyes,0.9,0.1\nno,0.1,0.9\n"}, "not rates"),
         ({"confusion": LONG.replace("29", "-29")}, "negative in 1 row"),
         ({"confusion": LONG + ",yes,3\n"}, "`true` has a missing value"),
+        ({"confusion": LONG.replace("yes,no", "Yes,no")}, r"population lacks.*`Yes`"),
+        ({"confusion": "true,yes,no,All\nyes,90,10,100\nno,5,95,100\nAll,95,105,200\n"}, "totals"),
         ({"classified": COUNTS + "Quaife,1\n"}, "class that the test sample lacks"),
         ({"classified": COUNTS.replace("count", "n")}, r"data\.count"),
     ],
@@ -124,11 +126,26 @@ def test_bad_files_are_refused_without_quoting_a_record(tmp_path, texts, message
     assert "Quaife" not in str(fault.value)
 
 
+def test_a_misspelt_domain_takes_no_record_out_of_the_matrix(tmp_path):
+    test = "area,true,yes,no\nnorth,yes,139,29\nnorth.,no,51,1499\n"
+    texts = {"confusion": test, "classified": "area,predicted,count\nnorth,yes,12\nnorth,no,88\n"}
+    with pytest.raises(fc.DataError, match="`area` has a value that the classified"):
+        assess(tmp_path, ["area"], texts=texts)
+
+
 def test_the_report_names_no_rare_domain_or_class(tmp_path):
-    rows = [f"north,{line}" for line in LONG.splitlines()[1:]] + ["Quaife,Zelda,no,1"]
-    counts = "area,predicted,count\nnorth,yes,1200\nnorth,no,8800\nQuaife,no,1\n"
+    rows = [f"north,{line}" for line in LONG.splitlines()[1:]] + ["Quaife,Zelda,Zelda,1"]
+    counts = "area,predicted,count\nnorth,yes,1200\nnorth,no,8800\nQuaife,Zelda,1\n"
     texts = {"confusion": "\n".join(["area,true,predicted,count", *rows]), "classified": counts}
     report = render_markdown(accuracy_blocks(assess(tmp_path, ["area"], texts=texts)), 10)
     assert "north" in report
     assert "Quaife" not in report
     assert "Zelda" not in report
+
+
+@pytest.mark.parametrize("page", ["accuracy.md", "proxy-reports.md"])
+def test_the_python_in_the_docs_runs(page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    names = {}
+    exec(text.split("```python\n")[1].split("```")[0], names)
+    assert names.keys() & {"share", "result"}

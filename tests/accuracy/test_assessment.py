@@ -58,7 +58,7 @@ def test_the_papers_classifiers_are_compared():
     assert result.recommendation.startswith("Prefer the classifier basic")
 
 
-@pytest.mark.parametrize("basis", ["calibration", "inverse"])
+@pytest.mark.parametrize("basis", ["auto", "calibration", "inverse"])
 def test_the_bias_interval_covers(basis):
     tests, counts, true = simulate(np.random.default_rng(1), [0.2, 0.5, 0.3], 600, 20_000)
     result = assess(
@@ -89,6 +89,15 @@ def test_changes_cover_with_one_matrix_or_one_for_each_period(retested):
         bias = rows.groupby("class").bias
         assert (abs(bias.mean() - truth.bias) < 4 * bias.sem()).all()
         assert not rows.thumb_holds.any()
+
+
+def test_demanding_calibration_suits_a_sample_drawn_within_each_label():
+    cells = np.array(PAPER["retrained"])
+    result = assess(
+        sample(cells * [8, 1]), population(cells.sum(0)), (), Standards(basis="calibration")
+    )
+    share = result.tables["all"].iloc[0]
+    assert (share.bias, share.sensitivity) == approx((22 / 1718, 139 / 168))
 
 
 def test_a_pooled_matrix_serves_domains_only_when_declared_to():

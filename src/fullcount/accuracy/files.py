@@ -1,6 +1,6 @@
 """From a user's files to the tidy tables of an assessment. Records are streamed into sums."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,10 @@ from fullcount.params.accuracy import Evidence
 from fullcount.tables.codes import as_codes, spelling, tally
 from fullcount.tables.disclosure import counted, gaps_error
 from fullcount.tables.reader import InputFile
+
+_LACKING = "has a value that the classified population lacks"
+_ONE_SIDED = "has a class that is never both true and predicted"
+_DECLARE = "Correct the spelling or, if it is a class, list every class in `classes`."
 
 
 @dataclass(frozen=True)
@@ -52,28 +56,31 @@ def read_tables(
     tested = {role: name for role, name in keys.items() if role == "classifier" or file.has(name)}
     tested["true"] = data.true
     test = _confusion(file, tested, data) if data.confusion else _labelled(file, tested, data)
-    known = spelling(classes) if classes else {*test.true, *test.predicted}
-    test = _in_order(file, test, "records", ["true", "predicted"], known if classes else None, data)
-    test = _in_order(file, test, "records", ["period"], periods and spelling(periods), data)
+    true, predicted = set(test.true.unique()), set(test.predicted.unique())
+    if len(true | predicted) > MOST_CLASSES:
+        raise DataError(
+            f"{file.name} has {len(true | predicted):,} classes, and the limit is {MOST_CLASSES}. "
+            "Check `data.true` and `data.predicted`."
+        )
     if data.classified is None:
-        assert data.population is not None
-        return Tables(test, _in_proportion(test, list(tested), data.population))
+        if classes is None:
+            _refuse_odd_classes(file, test, true & predicted, _ONE_SIDED, data)
+        test = _declared(file, test, data, classes, periods)
+        return Tables(test, _in_proportion(test, list(tested), data.population or 0))
 
-    file = open_file(data.classified, data)
-    classified = _classified(file, keys, data)
-    if (
-        strays := classified[~classified.predicted.isin(known)]
-        .groupby("predicted")["count"]
-        .sum()
-        .to_dict()
-    ):
-        fix = "Code the two files alike, or list every class in `classes`."
-        rows = {label: round(number) for label, number in strays.items()}
-        raise file.cells.error(data.predicted, "has a class that the test sample lacks", fix, rows)
-    classified = _in_order(
-        file, classified, "count", ["period"], periods and spelling(periods), data
+    other = open_file(data.classified, data)
+    counts = _classified(other, keys, data)
+    if classes is None:
+        _refuse_odd_classes(file, test, set(counts.predicted.unique()), _LACKING, data)
+        cause = "has a class that the test sample lacks"
+        _refuse(other, counts, "predicted", true | predicted, data.predicted, cause, _DECLARE)
+    for role in sorted(tested.keys() - {"true", "period"}):
+        fix = f"Code the two files alike, or give it a row in {other.name} with a count of 0."
+        _refuse(file, test, role, counts[role].unique(), keys[role], _LACKING, fix)
+    return Tables(
+        _declared(file, test, data, classes, periods),
+        _declared(other, counts, data, classes, periods),
     )
-    return Tables(test, classified)
 
 
 def _confusion(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.DataFrame:
@@ -152,23 +159,53 @@ def _amounts(file: InputFile, batch: pa.Table, name: str) -> np.ndarray:
     return values
 
 
-def _in_order(
+def _refuse(
     file: InputFile,
     frame: pd.DataFrame,
-    size: str,
-    roles: list[str],
-    order: Sequence[str] | set[str] | None,
+    role: str,
+    known: Collection[str],
+    column: str,
+    cause: str,
+    fix: str,
+) -> None:
+    """A stray label would take its records out of the matrix that they belong to."""
+    size = "records" if "records" in frame else "count"
+    strays = frame[~frame[role].isin(known)].groupby(role)[size].sum().round().astype(int)
+    if strays.any():
+        raise file.cells.error(column, cause, fix, strays[strays > 0].to_dict())
+
+
+def _refuse_odd_classes(
+    file: InputFile, test: pd.DataFrame, known: set[str], cause: str, data: Evidence
+) -> None:
+    """Where no classes are declared, take margins and misspellings for what they are."""
+    cells = test.pivot_table("weight", "true", "predicted", "sum", fill_value=0).to_numpy()
+    for table in (cells, cells.T):
+        if len(table) > 2 and (2 * table == table.sum(0)).all(1).any():
+            raise DataError(
+                f"{file.name}: one class is the sum of the others. Remove the row and the column "
+                "of totals or, if it is a class, list every class in `classes`."
+            )
+    if len({label.casefold() for label in known}) < len(known):
+        raise DataError(f"{file.name}: two classes differ only in letter case. {_DECLARE}")
+    for role in ("true", "predicted"):
+        _refuse(file, test, role, known, getattr(data, role), cause, _DECLARE)
+
+
+def _declared(
+    file: InputFile,
+    frame: pd.DataFrame,
     data: Evidence,
+    classes: list[str] | None,
+    periods: list[str] | None,
 ) -> pd.DataFrame:
-    """Give columns the declared levels, which must hold every value."""
-    for role in (role for role in roles if order and role in frame):
-        assert order is not None
-        strays = frame[~frame[role].isin(order)].groupby(role)[size].sum().round().astype(int)
-        if len(strays):
-            setting = "periods" if role == "period" else "classes"
-            cause = f"has a value that is not in `{setting}`"
-            raise file.cells.error(getattr(data, role), cause, "Add it there.", strays.to_dict())
-        frame = frame.assign(**{role: pd.Categorical(frame[role], list(dict.fromkeys(order)))})
+    """Give columns their declared levels, which must hold every value."""
+    for role, levels in {"true": classes, "predicted": classes, "period": periods}.items():
+        if levels and role in frame:
+            order = list(dict.fromkeys(spelling(levels)))
+            cause = f"has a value that is not in `{'periods' if role == 'period' else 'classes'}`"
+            _refuse(file, frame, role, order, getattr(data, role), cause, "Add it there.")
+            frame = frame[frame[role].isin(order)].astype({role: pd.CategoricalDtype(order)})
     return frame
 
 

@@ -12,7 +12,8 @@ def assess_imputation(
 ) -> Assessment:
     """Assess the imputed records' shares. Observed records add no error, and are left out.
 
-    The survey is a probability sample of the register, so calibration gives the true shares.
+    The survey is a probability sample of the register, so calibration gives the true shares. It
+    is reweighted to the imputed records' mix of labels, since they are not the whole register.
     """
     standards = standards or Standards()
     if standards.basis == "auto":

@@ -61,7 +61,8 @@ class Run:
         self.test = test = layout.test[self.source]
         self.size = self.counts.sum(-1, keepdims=True)
         self.shares = ratio(self.counts, self.size, 0)
-        self.rates = np.where(np.isnan(test.matrix), np.eye(len(layout.classes)), test.matrix)
+        rates = _relabelled(test, self.shares) if standards.basis == "calibration" else test.matrix
+        self.rates = np.where(np.isnan(rates), np.eye(len(layout.classes)), rates)
         self.calibration = estimators.calibration(self.counts, test)
         self.inverse = estimators.inverse(self.counts, test, refuse=False)
         self.fresh = layout.own[rows][..., None] & _same_mix(self.shares, self.size, test)
@@ -90,7 +91,10 @@ class Run:
 
         def truth(estimate: Estimate, replicates: Floats, assessed: Flags) -> Truth:
             replicates = replicates + noise * np.sqrt(estimate.scatter)
-            expected = through(replicates * per_row, draws)
+            if self.standards.basis == "calibration":
+                expected = np.broadcast_to(self.shares, replicates.shape)
+            else:
+                expected = through(replicates * per_row, draws)
             return Truth(np.nan_to_num(estimate.estimate), replicates, expected, assessed)
 
         per_label = ratio(self.shares, np.einsum("...ab->...b", draws), 0)
@@ -269,6 +273,17 @@ class Run:
             "growth": growth,
             "growth_less_one": growth | less_one,
         }
+
+
+def _relabelled(test: Confusion, shares: Floats) -> Floats:
+    """The error matrix of the sample, post-stratified to the population's mix of labels.
+
+    Where calibration is demanded that mix may differ, and the matrix would then not carry over.
+    """
+    labels = test.weights.sum(-2)
+    untested = (shares * (labels == 0))[..., None] * np.eye(shares.shape[-1])
+    cells = test.weights * ratio(shares, labels, 0)[..., None, :] + untested
+    return ratio(cells, cells.sum(-1, keepdims=True))
 
 
 def _same_mix(shares: Floats, size: Floats, test: Confusion) -> Flags:
