@@ -111,13 +111,15 @@ class Plan(Section):
         return list(dict.fromkeys([*self.answers, *self.weighting.strata, *domains]))
 
     @model_validator(mode="after")
-    def _blind_to_the_census(self) -> Self:
+    def _columns_keep_their_roles(self) -> Self:
         matched = (self.columns.in_census or "in_census").casefold()
         if matched in {name.casefold() for name in self.judged}:
             raise ValueError(
                 f"`{matched}` cannot be an answer or grade a report: accepting reports by whether "
                 "they matched the census selects on the outcome"
             )
+        if ["all"] in self.domains or any(len(set(by)) < len(by) for by in self.domains):
+            raise ValueError("a table of domains cannot repeat a column, or be called `all`")
         if self.columns.attribute in self.weighting.strata:
             raise ValueError(
                 f"take `{self.columns.attribute}` out of weighting.strata: it is used wherever a "

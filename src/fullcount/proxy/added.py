@@ -34,6 +34,7 @@ class AddedValue:
     baseline: float
     excess: float
     p_value: float
+    permutations: int
     cells: int
     empty_cells: int
 
@@ -129,6 +130,7 @@ class Units:
             baseline=float(null.mean()),
             excess=r - float(null.mean()),
             p_value=float(1 + (null >= r - 1e-12).sum()) / (1 + permutations),
+            permutations=permutations,
             cells=int((occupied > 0).sum()),
             empty_cells=int((occupied == 1).sum()),
         )

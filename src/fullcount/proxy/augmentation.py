@@ -60,9 +60,12 @@ class Augmented:
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table but the records, by name."""
-        parts = {**self.estimates, **vars(self), **(vars(self.coverage) if self.coverage else {})}
-        frames = {name: part for name, part in parts.items() if isinstance(part, pd.DataFrame)}
-        return {name: frame for name, frame in frames.items() if frame is not self.records}
+        parts = vars(self) | (vars(self.coverage) if self.coverage else {})
+        return self.estimates | {
+            f"{name} evidence" if name in self.estimates else name: part
+            for name, part in parts.items()
+            if isinstance(part, pd.DataFrame) and part is not self.records
+        }
 
 
 def augment(

@@ -9,7 +9,7 @@ import pandas as pd
 from fullcount.arrays import Floats, Integers
 from fullcount.models.cells import patterns
 from fullcount.models.regression import fit
-from fullcount.proxy.added import MOST_CELLS, PERMUTATIONS, Units
+from fullcount.proxy.added import PERMUTATIONS, AddedValue, Units
 from fullcount.proxy.distances import bands, hellinger
 from fullcount.proxy.weighting import effective_size
 from fullcount.seeds import stream
@@ -17,6 +17,8 @@ from fullcount.tables.prepared import Census, Survey
 from fullcount.threads import each
 
 BANDS = 10
+MANY_LEVELS = 50
+"""A candidate with more gets a tenth of the permutations."""
 FAR = 0.1
 """The Hellinger distance, beyond sampling noise, that suggests a coding mismatch."""
 
@@ -51,17 +53,17 @@ def screen_variables(
     outcome = frame[survey.outcome].to_numpy()
     given = [name for name in names if name in (*forced, design.hard_to_count)]
     band = _fitted_bands([codes[name] for name in given], outcome)
-    candidates = [
-        n for n in names if n not in given and (codes[n].max() + 1) <= MOST_CELLS // BANDS
-    ]
+    candidates = [name for name in names if name not in given]
     lines = []
     if candidates and outcome.min() < outcome.max():
         households = frame[design.household].to_numpy() if design.household else None
         units = Units(band, outcome, None, households)
-        found = each(
-            lambda name: units.test(codes[name], PERMUTATIONS, stream(seed, "permutations", name)),
-            candidates,
-        )
+
+        def test(name: str) -> AddedValue:
+            permutations = PERMUTATIONS if codes[name].max() < MANY_LEVELS else PERMUTATIONS // 10
+            return units.test(codes[name], permutations, stream(seed, "permutations", name))
+
+        found = each(test, candidates)
         lines = [{"variable": n, **asdict(one)} for n, one in zip(candidates, found, strict=True)]
     return Screening(census and _distances(survey, census, codes), pd.DataFrame(lines))
 
