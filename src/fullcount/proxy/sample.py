@@ -118,6 +118,15 @@ def assemble(survey: ProxySurvey, plan: Plan) -> Sample:
             raise DataError(
                 f"The answer `{name}` has {len(levels):,} levels; it needs 2 to {MOST_LEVELS}."
             )
+        spelt_twice = len({level.casefold() for level in levels}) < len(levels)
+        if spelt_twice or (name in plan.answers and not np.isin(*codes).any()):
+            cause = (
+                "some levels differ only in letter case" if spelt_twice else "no level is shared"
+            )
+            raise DataError(
+                f"In column `{name}` of the respondents and the reports, {cause}. Code the two "
+                f"alike, or use `variables.{name}.recode`."
+            )
         people[name] = pd.Categorical.from_codes(np.concatenate(codes), levels)
     reachable = np.zeros(len(reports), np.int8)
     if names.attribute in reports:
