@@ -42,3 +42,8 @@ class Composite:
         """The columns that scoring reads."""
         names = [name for model in self.models for name in model.columns]
         return list(dict.fromkeys(filter(None, [*names, self.area])))
+
+
+def main_composite(model: Model, area: str | None, weights: Floats | None) -> Composite:
+    """The chosen model alone, with the survey's area column and the weights of its fit."""
+    return Composite(model, area, weights)

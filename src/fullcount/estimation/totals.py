@@ -1,19 +1,22 @@
 """Population totals by domain: the sums of the census records' weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fullcount.estimation.composite import Composite
+from fullcount.estimation.domains import Domain
 from fullcount.estimation.scoring import Coverage
 from fullcount.estimation.tally import Tally
 from fullcount.estimation.weights import Spread, keep_weights
 from fullcount.models.model import Model
+from fullcount.params.data import DISCLOSURE_THRESHOLD
 from fullcount.tables.prepared import Census
 
+WEIGHTS = "weights.parquet"
 WEIGHTS_UP_TO = 5_000_000
 
 
@@ -29,14 +32,18 @@ class Totals:
     total: float
     census: int
     tables: dict[str, pd.DataFrame]
+    domains: dict[str, list[str]]
     spread: Spread
-    unsampled_records: int
     unsampled_areas: tuple[str, ...]
-    weights: Path | None = None
     standard_error: float | None = None
     lower: float | None = None
     upper: float | None = None
-    domains: dict[str, list[str]] = field(default_factory=dict)
+    weights: Path | None = None
+
+    def summary(self) -> dict[str, float | None]:
+        """The national figures, by their names."""
+        names = ("census", "total", "standard_error", "lower", "upper")
+        return {name: getattr(self, name) for name in names}
 
 
 def estimate_totals(
@@ -45,6 +52,7 @@ def estimate_totals(
     domains: Sequence[Sequence[str]],
     overcoverage: bool,
     weights: bool | None = None,
+    threshold: int = DISCLOSURE_THRESHOLD,
     folder: Path | None = None,
 ) -> Totals:
     """Weight each record by 1 / p, or by g under an `overcoverage` model, and add up by domain.
@@ -53,21 +61,33 @@ def estimate_totals(
     """
     composite = model if isinstance(model, Composite) else Composite.of(model)
     named = named_domains(domains)
-    tally = Tally([Coverage(composite, census, overcoverage)], list(named.values()))
+    sides = [Coverage(composite, census, overcoverage, threshold)]
+    tally = Tally(sides, list(named.values()))
     wanted = census.rows <= WEIGHTS_UP_TO if weights is None else weights
-    file = folder / "weights.parquet" if folder and wanted else None
+    file = folder / WEIGHTS if folder and wanted else None
     id = census.id if file else None
     spread = keep_weights(tally.read([id] if id else []), id, file)
-    nation = domain_table(tally, [])
+    tables = {name: Domain(tally, columns).table() for name, columns in {"": [], **named}.items()}
+    return replace(totals_of(tables, named, sides, spread), weights=file)
+
+
+def totals_of(
+    tables: dict[str, pd.DataFrame],
+    named: dict[str, list[str]],
+    sides: Sequence[Coverage],
+    spread: Spread,
+) -> Totals:
+    """Gather the tables. The nation's has the empty name."""
+    nation = tables[""].iloc[0].dropna().to_dict()
+    unsampled = [area for side in sides for area in _unsampled(side.composite, side.census)]
     return Totals(
-        float(nation["estimate"].iloc[0]),
-        census.rows,
-        {name: domain_table(tally, domain) for name, domain in named.items()},
+        nation["estimate"],
+        int(nation["census"]),
+        {name: tables[name] for name in named},
+        named,
         spread,
-        int(nation["unsampled"].iloc[0]) if "unsampled" in nation else 0,
-        unsampled_areas(composite, census),
-        file,
-        domains=named,
+        tuple(dict.fromkeys(unsampled)),
+        *map(nation.get, ("standard_error", "lower", "upper")),
     )
 
 
@@ -77,19 +97,7 @@ def named_domains(domains: Sequence[Sequence[str]]) -> dict[str, list[str]]:
     return {",".join(domain): domain for domain in distinct}
 
 
-def domain_table(tally: Tally, domain: Sequence[str]) -> pd.DataFrame:
-    """One domain's totals, with no errors yet."""
-    crossing = tally.crossing_of(domain)
-    table, adding = crossing.coarsen(domain)
-    table["census"] = (adding @ crossing.arrays["census"]).astype(np.int64)
-    table["estimate"] = adding @ crossing.arrays["estimate"]
-    table[["standard_error", "lower", "upper"]] = np.nan
-    if crossing.arrays["unsampled"].any():
-        table["unsampled"] = (adding @ crossing.arrays["unsampled"]).astype(np.int64)
-    return table
-
-
-def unsampled_areas(composite: Composite, census: Census) -> tuple[str, ...]:
+def _unsampled(composite: Composite, census: Census) -> tuple[str, ...]:
     """The census's areas that have no effect or local model of their own."""
     area = composite.main.area
     if area is None:

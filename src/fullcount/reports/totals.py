@@ -1,5 +1,7 @@
 """The totals: the answer, what it rests on, each domain's table, and the weights."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -32,9 +34,16 @@ ASSUMPTIONS = Text(
 )
 
 
-def totals_section(totals: Totals) -> Section:
+def totals_section(totals: Totals, local_areas: Sequence[str] = ()) -> Section:
     """The answer first, then the evidence."""
-    return Section("Totals", [headline(totals), ASSUMPTIONS, *totals_blocks(totals)])
+    notes = [ASSUMPTIONS, *local_note(local_areas)]
+    return Section("Totals", [headline(totals), *notes, *totals_blocks(totals)])
+
+
+def local_note(areas: Sequence[str]) -> list[Text]:
+    """Say where the totals do not come from the main model alone."""
+    text = f"The main model does not fit {', '.join(areas)}, so local models correct it there."
+    return [Text(text, "warning")] if areas else []
 
 
 def headline(totals: Totals, label: str = "Estimate") -> Figures:

@@ -1,0 +1,160 @@
+"""From a chosen model to totals: stage 5's, then stage 8's local models and stage 7's errors.
+
+Stage 8 goes first, so that the one bootstrap covers the composite.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fullcount.data_contracts.coverage import check_domain_table
+from fullcount.diagnostics.local_fit import find_misfits
+from fullcount.diagnostics.local_models import remedy_misfits
+from fullcount.estimation.composite import Composite, main_composite
+from fullcount.estimation.refits import Refits, batches_of, refit, survey_bootstrap
+from fullcount.estimation.replicates import Bootstrap
+from fullcount.estimation.totals import Totals, estimate_totals
+from fullcount.estimation.variance import estimate_errors
+from fullcount.flows.frame import Pending, Run
+from fullcount.flows.preparation import Checkpoints
+from fullcount.params.estimation import Variance
+from fullcount.params.selection import Selection
+from fullcount.reports.blocks import Block
+from fullcount.reports.local_models import local_section, misfits_detail
+from fullcount.reports.totals import totals_section
+from fullcount.reports.variance import variance_detail, variance_section
+from fullcount.tables.prepared import Census, Survey
+from fullcount.workspace.stored import Stored
+
+MAIN = "stage-5-model"
+REMEDY = "stage-8-local-models"
+
+
+@dataclass
+class Figures:
+    """What these stages add to a branch. `answer` opens its report, and `sections` close it."""
+
+    summary: dict[str, Any] = field(default_factory=dict)
+    answer: list[Block] = field(default_factory=list)
+    sections: list[Block] = field(default_factory=list)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    evidence: dict[str, pd.DataFrame] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
+
+
+def find_totals(
+    run: Run,
+    check: Checkpoints,
+    parameters: Selection,
+    wanted: set[int],
+    survey: Stored[Survey],
+    census: Stored[Census] | None,
+    model: Stored[Any],
+    weights: Stored[Any],
+) -> Figures:
+    """Run whichever of these stages are `wanted`. `weights` are those of the model's fit."""
+    found, overcoverage = Figures(), parameters.exercise == "overcoverage"
+    area = survey.load().design.area
+    composite = run.stage(MAIN, main_composite, model=model, area=area, weights=weights)
+
+    def score(stage: int) -> Stored[Totals]:
+        return run.stage(
+            f"stage-{stage}-totals",
+            estimate_totals,
+            model=composite,
+            census=census,
+            domains=parameters.domains,
+            overcoverage=overcoverage,
+            weights=parameters.weights,
+            threshold=run.threshold,
+        )
+
+    first = totals = census and score(5)
+    if 8 in wanted:
+        shared = {"composite": composite, "survey": survey, "checks": parameters.checks}
+        shared["settings"] = parameters.local_fit
+        misfits = run.stage(
+            "stage-8-misfits", find_misfits, misfits_detail, overcoverage=overcoverage, **shared
+        )
+        remedy = run.stage(
+            REMEDY,
+            remedy_misfits,
+            misfits=misfits,
+            census=census,
+            main_effects=parameters.main_effects,
+            interactions=parameters.interactions,
+            grid=parameters.cross_validation,
+            seed=parameters.seed,
+            **shared,
+        )
+        found.summary["local_models"] = [one.area for one in remedy.load().composite.local]
+        found.evidence["local_fit"] = misfits.load().tests
+        if found.summary["local_models"]:
+            composite = remedy.field("composite")
+            totals = census and score(8)
+            found.summary["terms_with_local_models"] = composite.load().main.terms
+        before, after = (stored and stored.load() for stored in (first, totals))
+        found.sections.append(local_section(misfits.load(), remedy.load(), before, after))
+    if totals is None:
+        return found
+    if file := totals.load().weights:
+        found.files["weights"] = file
+    if 7 in wanted:
+        settings = parameters.variance
+        bootstrap = run.stage(
+            "stage-7-design",
+            survey_bootstrap,
+            survey=survey,
+            seed=parameters.seed,
+            damping=settings.damping,
+        )
+        errors = run.stage(
+            "stage-7-errors",
+            estimate_errors,
+            variance_detail,
+            composites=[composite],
+            overcoverage=[overcoverage],
+            censuses=[census],
+            surveys=[survey],
+            bootstraps=[bootstrap],
+            refits=[submit_refits(run, "stage-7", composite, survey, bootstrap, settings)],
+            domains=parameters.domains,
+            settings=settings,
+        )
+        totals = errors.field("totals")
+        found.sections.insert(0, variance_section(errors.load(), "Stage 7: standard errors"))
+        found.evidence |= errors.load().tables_of_parts()
+    check_totals(check, "totals", totals)
+    final = totals.load()
+    found.answer = [totals_section(final, found.summary.get("local_models", ()))]
+    found.tables = final.tables
+    found.summary |= final.summary()
+    return found
+
+
+def submit_refits(
+    run: Run,
+    name: str,
+    composite: Stored[Composite],
+    survey: Stored[Survey],
+    bootstrap: Stored[Bootstrap],
+    settings: Variance,
+) -> list[Pending[Refits]]:
+    """Start a task for each batch of replicates."""
+    shared = {"composite": composite, "survey": survey, "bootstrap": bootstrap}
+    return [
+        run.submit(
+            f"{name}-replicates-{first + 1}-{stop}", refit, None, first=first, stop=stop, **shared
+        )
+        for first, stop in batches_of(settings.replicates)
+    ]
+
+
+def check_totals(check: Checkpoints, name: str, totals: Stored[Totals]) -> None:
+    """Pass each table through its contract."""
+    rows = totals.load().census
+    for number, (key, domain) in enumerate(totals.load().domains.items(), start=1):
+        table = totals.field("tables", key)
+        check(f"{name}-{number}", check_domain_table, table=table, domain=domain, census_rows=rows)

@@ -1,0 +1,113 @@
+"""Stage 8: the areas that the model does not fit, before and after their local models."""
+
+import pandas as pd
+
+from fullcount.diagnostics.local_fit import Misfits
+from fullcount.diagnostics.local_models import LocalRemedy
+from fullcount.estimation.composite import LocalModel
+from fullcount.estimation.totals import Totals
+from fullcount.reports.blocks import Block, Detail, Plot, Points, Section, Table, Text
+
+_HISTORY = {
+    "kept": "The main model stays as it was.",
+    "selected again": "So the main model was selected again without them",
+    "refitted": "The rest of the survey cannot be cross-validated, so the main model was only "
+    "refitted without them",
+}
+
+
+def misfits_detail(misfits: Misfits) -> Detail:
+    """Each area's worst test."""
+    table = Table(
+        misfits.tests,
+        counts=["respondents"],
+        reveals=["statistic", "p_value"],
+        adds_up=False,
+        formats={"p_value": ".1e"},
+        note="The tests are against the main effects. An area is flagged at a p-value below "
+        f"{misfits.limit:.1e}, if the chosen model does not fit it either.",
+    )
+    return Detail("Each area's worst test", [table])
+
+
+def local_section(
+    misfits: Misfits, remedy: LocalRemedy, before: Totals | None, after: Totals | None
+) -> Section:
+    """What was flagged and what was done. Without a census there are no totals to compare."""
+    title, composite = "Stage 8: local fit", remedy.composite
+    if not len(misfits.tests):
+        return Section(
+            title, [Text("There are no areas to compare. They come from `design.area`.")]
+        )
+    blocks: list[Block] = []
+    if not misfits.flagged and not misfits.more:
+        blocks.append(
+            Text(
+                f"None of the {len(misfits.tests):,} sampled areas stands out, in its overall "
+                "level or by any categorical variable of the model."
+            )
+        )
+    if misfits.more:
+        text = (
+            "More areas misfit than `local_fit.most_areas` allows local models for. Look for a "
+            "variable or a regional interaction that the main model lacks."
+        )
+        blocks.append(Text(text, "warning"))
+    for misfit in misfits.flagged:
+        if misfit.obstacle:
+            text = f"{misfit.area} misfits, but gets no local model: {misfit.obstacle}."
+            blocks.append(Text(f"{text} Treat its totals with care.", "warning"))
+    if composite.local:
+        blocks.append(Text(_main_model(misfits, remedy)))
+        if before and after:
+            blocks.append(Text(f"The total goes from {before.total:,.0f} to {after.total:,.0f}."))
+    for local in composite.local:
+        changes = (
+            _changes(str(composite.area), local.area, before, after) if before and after else []
+        )
+        blocks.append(Section(local.area, [*_rates(local, remedy.rates), *changes]))
+    return Section(title, [*blocks, misfits_detail(misfits)])
+
+
+def _main_model(misfits: Misfits, remedy: LocalRemedy) -> str:
+    if misfits.without is None:
+        return f"The model cannot be fitted without the flagged areas. {_HISTORY['kept']}"
+    text = (
+        f"Leaving out the flagged areas moves another's total by up to {misfits.influence:.2%}. "
+        f"{_HISTORY[remedy.main]}"
+    )
+    return (
+        text if remedy.main == "kept" else f"{text}: `{' + '.join(remedy.composite.main.terms)}`."
+    )
+
+
+def _rates(local: LocalModel, rates: pd.DataFrame) -> list[Block]:
+    own, fitted = rates[rates["area"] == local.area], ["observed", "before", "after"]
+    labels = (own["variable"] + " " + own["level"]).str.strip().str.slice(0, 40)
+    marks = [
+        Points(100 * own[name], labels, name=name, counts=own["respondents"]) for name in fitted
+    ]
+    terms = " + ".join(local.model.terms) or "one common rate"
+    return [
+        Text(f"The local model is `{terms}`, and has {local.share:.0%} of the composite's weight."),
+        Plot("Rates in the survey", marks, x="%", wide=True),
+        Table(
+            own.drop(columns="area"),
+            counts=["respondents"],
+            reveals=fitted,
+            formats=dict.fromkeys(fitted, ".1%"),
+        ),
+    ]
+
+
+def _changes(column: str, area: str, before: Totals, after: Totals) -> list[Block]:
+    blocks: list[Block] = []
+    for name, domain in after.domains.items():
+        if column in domain:
+            table = after.tables[name][[*domain, "census"]].assign(
+                before=before.tables[name]["estimate"], after=after.tables[name]["estimate"]
+            )
+            amounts = dict.fromkeys(["before", "after"], ",.0f")
+            title, own = f"Totals by {' and '.join(domain)}", table[table[column] == area]
+            blocks.append(Table(own, title, counts=["census"], reveals=[*amounts], formats=amounts))
+    return blocks
