@@ -136,3 +136,10 @@ def test_only_the_part_of_the_weights_that_the_keys_do_not_carry_weights_the_fit
     np.testing.assert_allclose(fitted(carried * other), fitted(100 * other))
     assert np.corrcoef(fitted(other), other)[0, 1] > 0.99
     assert fitted(other, weighted=False) is None
+
+
+def test_a_variable_of_the_areas_is_tested_against_their_effects(tmp_path):
+    frame = small_survey().assign(c=lambda f: "region " + (f["cluster"] % 10).astype(str))
+    tables = (Stages.of(tmp_path, frame, design={"area": a}).effects.table for a in (None, "area"))
+    reasons = [table.set_index("variable").loc["c", "reason"] for table in tables]
+    assert reasons == ["significant", "explained by the area effects"]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fullcount.arrays import Integers
 from fullcount.errors import DataError
-from fullcount.models.cells import merged, outcome_table
+from fullcount.models.cells import outcome_table
 from fullcount.models.design import Design
 from fullcount.models.logistic import fit_logistic
 from fullcount.params.search import Checks, MainEffects
@@ -119,8 +119,7 @@ class _Attempt:
 
     def select(self) -> list[tuple[Trouble, bool]]:
         candidates = [name for name in self.rows.variables if name not in self.forced]
-        rows = merged(self.rows.only(self.rows.variables))
-        self.purposeful = purposeful = Purposeful(rows, self.forced, candidates)
+        self.purposeful = purposeful = Purposeful(self.rows, self.forced, candidates)
         if self._in_survey(names := purposeful.screened(self.settings)):
             return [(self._blame(names, in_folds=False), False)]
         self.decisions = purposeful.select(self.settings, self.settings.stay)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fullcount.models.cells import merged
+from fullcount.models.design import Design
 from fullcount.models.logistic import Fit
+from fullcount.models.mixed import fit_mixed
 from fullcount.models.rows import Rows
 from fullcount.models.search import Search
 from fullcount.models.term_tests import ChiSquare, likelihood_ratio
@@ -27,8 +29,10 @@ class Decision:
 class Purposeful:
     """Selects among the candidates on one set of rows, remembering its fits."""
 
-    def __init__(self, rows: Rows, forced: list[str], candidates: list[str]) -> None:
-        self.search, self.forced = Search(rows), forced
+    def __init__(self, by_area: Rows, forced: list[str], candidates: list[str]) -> None:
+        rows = merged(by_area.only(by_area.variables))
+        self.search, self.forced, self.by_area = Search(rows), forced, by_area
+        self._mixed_fits: dict[Fit, Fit] = {}
         self.alone = {name: _univariate(rows, name) for name in [*forced, *candidates]}
         self.candidates = sorted(candidates, key=lambda name: (self.alone[name].log_p, name))
 
@@ -63,12 +67,37 @@ class Purposeful:
             decisions[name] = Decision(enters, "retried" if enters else "screened out", test)
             if enters:
                 names, fit = names | {name}, larger
+        for name in reversed(self.candidates):
+            if name in names and fit.separation is None and _describes_areas(self.by_area, name):
+                reduced = self.fit(names - {name}, fit)
+                test = likelihood_ratio(self._mixed(reduced), self._mixed(fit))
+                stays = test.p_value <= stay
+                reason = "significant" if stays else "explained by the area effects"
+                decisions[name] = Decision(stays, reason, test)
+                if not stays:
+                    names, fit = names - {name}, reduced
         return decisions | {
             name: Decision(True, "forced", self._drop(names, name, fit)) for name in self.forced
         }
 
+    def _mixed(self, fit: Fit) -> Fit:
+        if fit not in self._mixed_fits:
+            self._mixed_fits[fit] = fit_mixed(Design(self.by_area, fit.layout), fit)
+        return self._mixed_fits[fit]
+
     def _drop(self, names: set[str], name: str, fit: Fit) -> ChiSquare:
         return likelihood_ratio(self.fit(names - {name}, fit), fit)
+
+
+def _describes_areas(rows: Rows, name: str) -> bool:
+    """Whether a variable, such as a region, is constant within each area.
+
+    Its evidence is then the areas, not the rows, so only the mixed model can test it.
+    """
+    if rows.areas is None:
+        return False
+    values = rows.columns[name]
+    return not np.any((values[1:] != values[:-1]) & (rows.areas[1:] == rows.areas[:-1]))
 
 
 def _univariate(rows: Rows, name: str) -> ChiSquare:
