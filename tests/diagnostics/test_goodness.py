@@ -10,7 +10,13 @@ from fullcount.diagnostics.goodness import large_sample_p_value
 from fullcount.diagnostics.smoothed import smoother
 
 FORMULA = "y ~ a + x"
-CALIBRATED = ["hosmer_lemeshow", "sum_of_squares", "stukel", "stukel_likelihood_ratio"]
+CALIBRATED = [
+    "hosmer_lemeshow",
+    "osius_rojek",
+    "sum_of_squares",
+    "stukel",
+    "stukel_likelihood_ratio",
+]
 
 
 def simulate(seed, rows=1_500, sigma=0.0, bend=0.0, areas=30):
@@ -77,7 +83,7 @@ def test_a_count_is_a_repeated_row_in_any_order(area):
     pd.testing.assert_frame_equal(counted, plain, rtol=1e-4)
 
 
-def test_design_weights_are_free_of_scale_and_leave_pearson_untested():
+def test_design_weights_are_free_of_scale():
     frame = simulate(2, sigma=0.7).assign(w=np.arange(1_500) % 3 + 1.0)
     model = fc.fit(frame, FORMULA, random_intercept="area", design_weights="w")
     one, two = (
@@ -85,7 +91,7 @@ def test_design_weights_are_free_of_scale_and_leave_pearson_untested():
         for k in (1, 100)
     )
     pd.testing.assert_frame_equal(one, two)
-    assert one.index[one["p_value"].isna()].tolist() == ["pearson", "deviance", "osius_rojek"]
+    assert one["p_value"].between(0.001, 1).drop("deviance").all()
 
 
 def test_other_rows_must_be_called_held_out():
@@ -134,11 +140,11 @@ def tables(count, area=None, **settings):
 
 
 def test_size_in_a_logistic_model():
-    assert rejections(tables(150))[[*CALIBRATED, "osius_rojek"]].between(0.005, 0.11).all()
+    assert rejections(tables(150))[CALIBRATED].between(0.005, 0.11).all()
 
 
 def test_size_and_power_in_a_mixed_model():
-    names = [*CALIBRATED, "osius_rojek", "smoothed_residual"]
+    names = [*CALIBRATED, "smoothed_residual"]
     assert rejections(tables(150, "area", sigma=0.7, areas=100))[names].between(0.005, 0.11).all()
     assert (
         rejections(tables(10, "area", rows=20_000, sigma=0.7, bend=0.6))

@@ -19,7 +19,6 @@ GROUPS = 10
 TOLERATED_SIZE = 1e6  # the large-sample test accepts misfit that this many rows would just show
 
 SPARSE = "over 20% of the expected counts are below 5"
-WEIGHTED = "no reference distribution under design weights"
 NO_FREEDOM = "the model leaves nothing to test"
 
 
@@ -69,8 +68,11 @@ def run_tests(pooled: Patterns, held_out: bool = False) -> Goodness:
     pearson = float(np.sum(pooled.residual**2 / pooled.variance))
     deviance = 2 * float(np.sum(xlogy(observed, observed / pooled.size) - observed * log_p))
     df = len(pooled) - (0 if held_out else _parameters(pooled))
-    weighted = WEIGHTED if pooled.design_weighted else ""
-    doubt = weighted or (SPARSE if np.mean(pooled.size * np.exp(log_p) < 5) > 0.2 else "")
+    if pooled.design_weighted and df > 0:  # Rao and Scott's first-order correction
+        free = 1.0 if held_out else 1 - pooled.leverage
+        effect = float(np.sum(free * pooled.spread / pooled.variance))
+        pearson, deviance = pearson * df / effect, deviance * df / effect
+    doubt = SPARSE if np.mean(pooled.members * np.exp(log_p) < 5) > 0.2 else ""
     grouped = float(np.sum(groups["z"] ** 2))
     grouped_df = min(len(groups) - (0 if held_out else 2), df)
     score, ratio, bends = added.stukel()
@@ -79,7 +81,7 @@ def run_tests(pooled: Patterns, held_out: bool = False) -> Goodness:
         "deviance": _chi_square(deviance, df, doubt),
         "hosmer_lemeshow": _chi_square(grouped, grouped_df),
         "hosmer_lemeshow_large_sample": _chi_square(grouped, grouped_df, size=pooled.size.sum()),
-        "osius_rojek": _normal(added.osius_rojek(pearson) if df > 0 else np.nan, weighted),
+        "osius_rojek": _normal(added.osius_rojek() if df > 0 else np.nan),
         "sum_of_squares": _normal(added.sum_of_squares()),
         "stukel": _chi_square(score, bends),
         "stukel_likelihood_ratio": _chi_square(ratio, bends),
@@ -88,8 +90,6 @@ def run_tests(pooled: Patterns, held_out: bool = False) -> Goodness:
         tests["smoothed_residual"] = _chi_square(*smoothed_residual(pooled, held_out))
     columns = ["statistic", "df", "p_value", "note"]
     table = pd.DataFrame(tests.values(), pd.Index(list(tests), name="test"), columns)
-    if weighted:
-        table.loc[table["note"] == weighted, "p_value"] = np.nan
     table.insert(3, "valid", table["note"] == "")
     return Goodness(table, groups, len(pooled))
 
@@ -128,8 +128,8 @@ def _chi_square(
     return statistic, float(df), float(p_value), note
 
 
-def _normal(z: float, note: str = "") -> tuple[float, float, float, str]:
-    return z, np.nan, float(2 * ndtr(-abs(z))), NO_FREEDOM if np.isnan(z) else note
+def _normal(z: float) -> tuple[float, float, float, str]:
+    return z, np.nan, float(2 * ndtr(-abs(z))), NO_FREEDOM if np.isnan(z) else ""
 
 
 def _parameters(pooled: Patterns) -> float:

@@ -23,10 +23,10 @@ from fullcount.models.rows import Rows, sums_by
 class Patterns:
     """The distinct values of a model's variables and, if it has area effects, of the area.
 
-    For each there are `size`, `successes`, the fitted `p` and `eta`, its fixed part `fixed`,
-    `residual` and `variance`. `spread` is the residual's variance over samples: the binomial one
-    under counts, the sum of (wr)² under design weights. `skew` and `kurtosis` are the next two
-    cumulants. In `rows`, area -1 is one that the model has not seen.
+    Each has its `members`, their weight `size`, `successes`, the fitted `p` and `eta`, its fixed
+    part `fixed`, `residual` and `variance`. `spread` is the residual's variance over samples: the
+    binomial one under counts, the sum of (wr)² under design weights. `skew` and `kurtosis` are
+    the next two cumulants. In `rows`, area -1 is one that the model has not seen.
     """
 
     def __init__(self, model: Model, rows: Rows, design_weighted: bool = False) -> None:
@@ -53,9 +53,10 @@ class Patterns:
             squares = (rows.weights * (rows.outcome - p[pattern])) ** 2
             self.spread, self.skew = sums_by(pattern, squares), np.zeros(len(p))
             self.kurtosis = -2 * sums_by(pattern, squares**2)
+            self.members = np.bincount(pattern).astype(np.float64)
         else:
             self.spread, self.skew = self.variance, self.variance * (1 - 2 * p)
-            self.kurtosis = self.variance * (1 - 6 * v)
+            self.kurtosis, self.members = self.variance * (1 - 6 * v), self.size
 
     def __len__(self) -> int:
         return len(self.size)
@@ -73,6 +74,10 @@ class Patterns:
     def information(self) -> "Equations":
         """The fit's own information, in which the area effects are shrunk."""
         return Equations(self.products, self.precision)
+
+    @cached_property
+    def leverage(self) -> Floats:
+        return np.asarray(self.variance * self.quadratic(*self.information.covariance))
 
     @cached_property
     def area_block(self) -> Block:
