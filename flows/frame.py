@@ -23,9 +23,9 @@ from pydantic import BaseModel
 from fullcount.flows import server
 from fullcount.flows.runners import open_runner
 from fullcount.params.data import DISCLOSURE_THRESHOLD
-from fullcount.reports.blocks import Block
+from fullcount.reports.blocks import Block, Section, Text
 from fullcount.reports.html import render_html
-from fullcount.tasks.stage import Job, Report, announce, blocks_of, progress, stage
+from fullcount.tasks.stage import Job, Report, announce, blocks_of, leave_artifact, progress, stage
 from fullcount.workspace.branches import REPORT, Branch, add_branch, check_name, find_branch
 from fullcount.workspace.content import code_version, library_versions
 from fullcount.workspace.exports import write_tables
@@ -37,6 +37,14 @@ from fullcount.workspace.withheld import guarded
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_FORM_HELP = {
+    "parameters": "What a parameter file holds. A relative path starts from the served folder.",
+    "workspace": "The folder of results. Stages that it already holds are reused.",
+    "branch": "The name to keep this run under. Using a name again adds a version.",
+    "parent": "The branch to show this one under. Its parameters are not copied into the form.",
+    "stages": "The stages to run, such as 1-5.",
+}
 
 
 class ServedFlow(Flow[Arguments, Result]):
@@ -57,7 +65,12 @@ def flow(function: Callable[Arguments, Result]) -> ServedFlow[Arguments, Result]
         given.apply_defaults()
         return guarded(lambda: function(*args, **kwargs), name, given.arguments.get("workspace"))
 
-    return ServedFlow(body, name=name, persist_result=False)
+    # Prefect's form takes an argument's help from the docstring.
+    summary, _, own = (inspect.getdoc(function) or name).partition("\n\nArgs:")
+    taken = inspect.signature(function).parameters
+    shared = "".join(f"\n    {key}: {text}" for key, text in _FORM_HELP.items() if key in taken)
+    body.__doc__ = f"{summary}\n\nArgs:{shared}{own}"
+    return ServedFlow(body, name=name, description=summary, persist_result=False)
 
 
 @dataclass(frozen=True)
@@ -216,6 +229,11 @@ class Run:
                 pool=self._pool,
             )
             branch = add_branch(self.workspace, draft)
+        first = next(
+            (n for n, block in enumerate(blocks) if isinstance(block, Section)), len(blocks)
+        )
+        where = Text(f"Kept as `{branch.label}`. The whole report is `{branch.report}`.")
+        leave_artifact(self.branch, "report", [where, *blocks[: first + 1]], self.threshold, title)
         progress.info("%-32s written as %s", "report", branch.label, extra={"finished": "report"})
         return branch
 

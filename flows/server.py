@@ -62,15 +62,19 @@ def _is_usable(file: Path) -> bool:
 
 
 class PrivateServer:
-    """A server in a child process, which ends when told to or when this process dies."""
+    """A server in a child process, which ends when told to or when this process dies.
 
-    def __init__(self, home: Path) -> None:
+    Given a `port`, it is the whole of Prefect, with its UI and its scheduler.
+    """
+
+    def __init__(self, home: Path, port: int | None = None) -> None:
         self.home = home
         self.password = password(home)
         self._url: str | None = None
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fullcount.flows.server_process"],
+            [sys.executable, "-P", "-m", "fullcount.flows.server_process"]
+            + ([] if port is None else [str(port)]),
             env={
                 **os.environ,
                 "PREFECT_HOME": str(home),
@@ -142,18 +146,18 @@ def stop() -> None:
 
 
 @contextmanager
-def connected() -> Iterator[None]:
-    """Point Prefect's client at a server, with telemetry off, inside this block."""
+def connected(own: PrivateServer | None = None) -> Iterator[None]:
+    """Point Prefect's client at a server (`own`, if given), with telemetry off, in this block."""
     from prefect import settings
     from prefect.context import FlowRunContext
 
     updates: dict[str, object] = dict(NO_TELEMETRY)
     if FlowRunContext.get() is None:
-        if settings.get_current_settings().api.url:
+        if own is None and settings.get_current_settings().api.url:
             _check_reachable()
         else:
             with _lock:
-                server = private()
+                server = own or private()
                 updates |= {
                     "PREFECT_API_URL": server.url(),
                     "PREFECT_API_AUTH_STRING": server.password,

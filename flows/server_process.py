@@ -1,5 +1,7 @@
 """The private server's process. It prints its address, and ends when its input does.
 
+With a port as its argument, it also runs the UI and the scheduler, for `fullcount serve`.
+
 Prefect records a task run from events, which wait in a queue in the server's memory, and its own
 temporary server is stopped with that queue still full. This one stops listening, lets the
 recorder empty the queue, and only then stops the recorder, whose last act is to write its batch.
@@ -28,29 +30,49 @@ _SETTINGS = {
     "CSRF_PROTECTION_ENABLED": "false",
     "DATABASE_MIGRATE_ON_START": "false",  # done here, under a lock
     "DATABASE_TIMEOUT": "60",  # another run may be writing
-    "EVENTS_STREAM_OUT_ENABLED": "false",
     "MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
     "REGISTER_BLOCKS_ON_START": "false",
     "SERVICES_DB_VACUUM_ENABLED": "false",
-    "SERVICES_EVENT_PERSISTER_ENABLED": "false",
     "SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "1000000",  # so one last batch holds all that is left
     "SERVICES_TASK_RUN_RECORDER_ENABLED": "true",
     "SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+}
+_FOR_ONE_RUN = {
+    "EVENTS_STREAM_OUT_ENABLED": "false",
+    "SERVICES_EVENT_PERSISTER_ENABLED": "false",
     "SERVICES_TRIGGERS_ENABLED": "false",
     "UI_ENABLED": "false",
 }
+_WITH_UI = {"UI_ENABLED": "true", "UI_API_URL": "/api", "UI_SERVE_BASE": "/"}
+_LOOPBACK = re.compile(rb"http://((?:127\.0\.0\.1|localhost)(?::\d+)?)")
+_FETCHED_FROM_GITHUB = "/api/collections/"
+_POLICY = (
+    b"content-security-policy",
+    b"default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'",
+)
 
 
-def own_origin_only(application: Application, origin: str) -> Application:
-    """Refuse any request or web socket that a page from another origin makes."""
+def enclosed(application: Application) -> Application:
+    """Refuse what a page from another origin asks, and let neither UI nor server call out.
+
+    The origin is compared with the request's own host, so a tunnel may use another port.
+    """
 
     async def checked(scope: Any, receive: Any, send: Any) -> None:
-        if dict(scope.get("headers", ())).get(b"origin", origin.encode()) == origin.encode():
-            await application(scope, receive, send)
+        async def answer(message: Any) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), _POLICY]
+            await send(message)
+
+        headers = dict(scope["headers"])
+        local = _LOOPBACK.fullmatch(headers.get(b"origin", b""))
+        own = b"origin" not in headers or (local and local[1] == headers.get(b"host"))
+        if own and not scope["path"].startswith(_FETCHED_FROM_GITHUB):
+            await application(scope, receive, answer)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         else:
-            await send({"type": "http.response.start", "status": 403})
+            await send({"type": "http.response.start", "status": 404 if own else 403})
             await send({"type": "http.response.body"})
 
     return checked
@@ -76,7 +98,7 @@ async def _mark_crashed(flow_runs: set[UUID]) -> None:
     """Close the runs of a parent that was killed, which would show as running for ever."""
     from prefect.server.database import provide_database_interface
     from prefect.server.models.flow_runs import set_flow_run_state
-    from prefect.server.schemas.states import TERMINAL_STATES, Crashed, State
+    from prefect.server.schemas.states import Crashed, State
 
     database = provide_database_interface()
     for id in flow_runs:
@@ -84,13 +106,13 @@ async def _mark_crashed(flow_runs: set[UUID]) -> None:
             begin_transaction=True, with_for_update=True
         ) as session:
             run = await session.get(database.FlowRun, id)
-            if run is not None and run.state_type not in TERMINAL_STATES:
+            if run is not None and run.state_type in ("PENDING", "RUNNING", "CANCELLING"):
                 crashed: State = Crashed(message="The process was killed.")
                 await set_flow_run_state(session, id, crashed, force=True)
 
 
 async def _serve(
-    listener: socket.socket, origin: str, busy: threading.Lock, ended: threading.Event
+    listener: socket.socket, origin: str, whole: bool, busy: threading.Lock, ended: threading.Event
 ) -> None:
     import uvicorn
     from filelock import FileLock
@@ -98,16 +120,16 @@ async def _serve(
     from prefect.server.database import provide_database_interface
     from prefect.server.utilities.messaging.memory import METRICS
 
-    application = create_app(ephemeral=True)
+    application = create_app(ephemeral=not whole)
     flow_runs: set[UUID] = set()
     server = uvicorn.Server(
         uvicorn.Config(
-            own_origin_only(_noting_flow_runs(application, flow_runs), origin),
+            enclosed(_noting_flow_runs(application, flow_runs)),
             lifespan="off",
             log_config=None,
             access_log=False,
             timeout_keep_alive=3600,
-            timeout_graceful_shutdown=_DRAIN_SECONDS // 4,
+            timeout_graceful_shutdown=2 if whole else _DRAIN_SECONDS // 4,
         )
     )
     with FileLock(prefect_home() / "fullcount-database.lock"):
@@ -119,7 +141,7 @@ async def _serve(
         print(f"{origin}/api", flush=True)
         serving = asyncio.create_task(server.serve([listener]))
         while not ended.is_set() and not serving.done():
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.2 if whole else 0.02)
         server.should_exit = True
         await serving
         await _mark_crashed(flow_runs)
@@ -143,16 +165,19 @@ def main() -> None:
     threading.Thread(target=watch, daemon=True).start()
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: ended.set())
-    listener = socket.create_server((HOST, 0))
+    whole = len(sys.argv) > 1
+    listener = socket.create_server((HOST, int(sys.argv[1]) if whole else 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     origin = f"http://{HOST}:{listener.getsockname()[1]}"
-    os.environ.update({f"PREFECT_SERVER_{name}": value for name, value in _SETTINGS.items()})
-    os.environ["PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS"] = origin
+    settings = _SETTINGS | (_WITH_UI if whole else _FOR_ONE_RUN)
+    settings["API_CORS_ALLOWED_ORIGINS"] = origin
+    settings["UI_STATIC_DIRECTORY"] = str(prefect_home() / "fullcount-ui")  # not site-packages
+    os.environ.update({f"PREFECT_SERVER_{name}": value for name, value in settings.items()})
 
     from prefect.settings import get_current_settings
 
-    if not get_current_settings().api.url:  # a profile may name a server, making this one needless
-        asyncio.run(_serve(listener, origin, busy, ended))
+    if whole or not get_current_settings().api.url:  # a profile may make this server needless
+        asyncio.run(_serve(listener, origin, whole, busy, ended))
     os._exit(0)
 
 

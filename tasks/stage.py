@@ -1,9 +1,10 @@
 """The one task, which runs any stage."""
 
 import logging
+import platform
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from prefect import get_run_logger, task
@@ -11,8 +12,10 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 
+from fullcount.errors import ParameterError
 from fullcount.reports.blocks import Block
 from fullcount.reports.markdown import render_markdown
+from fullcount.workspace.content import code_version
 from fullcount.workspace.folder import Workspace
 from fullcount.workspace.store import Outcome, run_stage
 from fullcount.workspace.withheld import guarded
@@ -32,11 +35,13 @@ class Job:
     arguments: dict[str, Any]
     report: Report | None
     threshold: int
+    code: str = field(default_factory=code_version)
 
 
 @task(name="stage", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False, retries=0)
 def stage(name: str, job: Job) -> Outcome[Any]:
     """Run or reuse a stage, say which, and leave its evidence as an artifact."""
+    _check_worker(job)
     return guarded(lambda: _run(name, job), name, job.workspace.root)
 
 
@@ -49,6 +54,28 @@ def blocks_of(report: Report, result: Any) -> list[Block]:
     """Return a stage's evidence as a list."""
     blocks = report(result)
     return list(blocks) if isinstance(blocks, Sequence) else [blocks]
+
+
+def leave_artifact(
+    branch: str, name: str, blocks: Sequence[Block], threshold: int, description: str
+) -> None:
+    """Show blocks in Prefect's UI, which keeps the history of each branch's `name`."""
+    key = re.sub("[^a-z0-9]+", "-", f"{branch}-{name}".lower())
+    create_markdown_artifact(render_markdown(blocks, threshold), key=key, description=description)
+
+
+def _check_worker(job: Job) -> None:
+    """A Dask worker must see the run's workspace, and have the code that its record names."""
+    if not job.workspace.root.is_dir():
+        raise ParameterError(
+            f"`runner`: the worker on {platform.node()} cannot see {job.workspace.root}. "
+            "Put the workspace and the inputs on storage that has the same path on every machine."
+        )
+    if job.code != code_version():
+        raise ParameterError(
+            f"`runner`: the worker on {platform.node()} has another version of fullcount or of its "
+            "libraries. Install the same versions on every machine, and start the workers again."
+        )
 
 
 def _verdict(outcome: Outcome[Any]) -> str:
@@ -64,7 +91,6 @@ def _run(name: str, job: Job) -> Outcome[Any]:
     verdict = f"{name}: {_verdict(outcome)} (result {outcome.stored.id})"
     get_run_logger().info(verdict)
     if job.report is not None:
-        markdown = render_markdown(blocks_of(job.report, outcome.stored.load()), job.threshold)
-        key = re.sub("[^a-z0-9]+", "-", f"{job.branch}-{name}".lower())
-        create_markdown_artifact(markdown, key=key, description=verdict)
+        blocks = blocks_of(job.report, outcome.stored.load())
+        leave_artifact(job.branch, name, blocks, job.threshold, verdict)
     return replace(outcome, stored=replace(outcome.stored, task_run=task_run.id))

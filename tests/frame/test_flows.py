@@ -54,6 +54,10 @@ def test_a_run_is_named_tagged_linked_and_explained(run, prefect_client, task_ru
     (artifact,) = prefect_client.read_artifacts(artifact_filter=chosen)
     assert "| 01 | &lt;10 |" in artifact.data
     assert "| 03 | 30 |" in artifact.data
+    chosen = ArtifactFilter(key={"any_": ["first-report"]})
+    (artifact,) = prefect_client.read_artifacts(artifact_filter=chosen)
+    assert done.json["report"] in artifact.data
+    assert "Rows: **46**" in artifact.data
 
 
 def test_a_child_branch_reuses_what_it_shares(run, tmp_path):
@@ -111,6 +115,7 @@ def test_a_flow_can_be_deployed_with_a_typed_form():
     schema = load_flow_from_entrypoint("frame_example.tally").parameters.model_dump_for_openapi()
     assert "Dask" in schema["definitions"]["Tally"]["properties"]["runner"]["description"]
     assert schema["required"] == ["parameters"]
+    assert all(field["description"] for field in schema["properties"].values())
 
 
 def test_the_server_wants_its_password_and_its_own_origin(prefect_server):
