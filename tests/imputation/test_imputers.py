@@ -4,6 +4,7 @@ import pytest
 from reference_cases import assert_matches, cases, rows
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_limits
 
 import fullcount as fc
 from fullcount.imputation.boosting import fit_boosting
@@ -132,4 +133,5 @@ def test_boosting_on_merged_records_is_as_good_as_on_the_records(classes):
     X, y = X.to_numpy(), np.minimum(y, classes - 1)
     found = fit_boosting(tally(X, y, w, classes), 20, 0).probabilities(X)
     plain = HistGradientBoostingClassifier(max_iter=40, categorical_features=[0, 1, 2])
-    assert np.abs(found - plain.fit(X, y, w).predict_proba(X)).mean() < 0.02
+    with threadpool_limits(1):
+        assert np.abs(found - plain.fit(X, y, w).predict_proba(X)).mean() < 0.02

@@ -7,16 +7,42 @@ regression estimate, with the method as its working model.
 
 import numpy as np
 
-from fullcount.arrays import Floats
+from fullcount.arrays import Floats, Integers
 from fullcount.imputation.loglinear import Margins, fit_margins
 from fullcount.imputation.methods import Fit
-from fullcount.imputation.patterns import distinct, tally
+from fullcount.imputation.patterns import Counts, add_up, distinct, locate, tally
 from fullcount.imputation.records import Sample, Scheme
 from fullcount.params.imputation import Alignment
 
 # In records. It keeps a class possible in a domain where the survey happens to have none of it.
 PRIOR = 0.5
 FEWEST_CLUSTERS = 10  # with fewer, replicates cannot measure the error of a domain's own factors
+FLOOR = 1e-9  # so that no observed class is impossible
+
+
+def _counts(fit: Fit, scheme: Scheme, sample: Sample, weight: Floats) -> tuple[Counts, Integers]:
+    """Merge the records on all that their probabilities depend on, and return those codes too."""
+    used = np.zeros(sample.codes.shape[1], np.int32)
+    used[[*scheme.columns([*fit.names, *scheme.crossed]), -1]] = 1
+    codes = sample.codes * used
+    return tally(codes, sample.target, weight, len(scheme.classes)), codes
+
+
+def discount(
+    fit: Fit, scheme: Scheme, sample: Sample, weight: Floats, out_of_fold: Floats
+) -> Floats | None:
+    """Each pattern's out-of-fold probabilities, relative to those of the fit that saw it.
+
+    A fit flatters its own records, above all in rare classes, so their residuals hide the bias
+    that it has on everyone else. Out-of-fold residuals show it.
+    """
+    if not (rows := weight > 0).any():
+        return None
+    counts, codes = _counts(fit, scheme, sample, weight)
+    place = locate(counts.patterns, codes[rows])
+    unseen = add_up(place, weight[rows, None] * out_of_fold[rows], len(counts.patterns))
+    unseen /= unseen.sum(1, keepdims=True)
+    return np.asarray((unseen + FLOOR) / (fit.probabilities(scheme, counts.patterns) + FLOOR))
 
 
 def align(
@@ -25,16 +51,17 @@ def align(
     sample: Sample,
     weight: Floats,
     settings: Alignment,
+    discounts: Floats | None = None,
     like: Margins | None = None,
 ) -> Margins | None:
     """Return the factors that give each domain's weighted sample its observed class totals."""
     if not settings.enabled or not weight.any():
         return None
-    used = np.zeros(sample.codes.shape[1], np.int32)
-    used[[*scheme.columns([*fit.names, *scheme.crossed]), -1]] = 1
-    counts = tally(sample.codes * used, sample.target, weight, len(scheme.classes))
-    margins = [scheme.columns(by) for by in scheme.domains] or [[]]
-    start = fit.probabilities(scheme, counts.patterns)
+    counts = _counts(fit, scheme, sample, weight)[0]
+    margins = [scheme.columns(by) for by in scheme.tables.values()]
+    start = fit.probabilities(scheme, counts.patterns) + FLOOR
+    if discounts is not None:
+        start *= discounts
     if like:
         return fit_margins(counts, margins, like.cells, start, PRIOR, like.factors)
     cells = []

@@ -13,6 +13,7 @@ from fullcount.params.data import Variable
 from fullcount.params.imputation import StructuralZero
 from fullcount.tables.cells import Cells
 from fullcount.tables.codes import as_text, natural_order
+from fullcount.tables.disclosure import may_name
 from fullcount.tables.expressions import FLAG
 from fullcount.tables.recipe import Coding, Derivations, Recipe
 from fullcount.tables.rules import Rule
@@ -63,6 +64,14 @@ class LevelCoding(Coding):
             raise too_many_levels(f"{self.cells.where}: column `{self.name}`", levels, self.limit)
 
 
+def withheld(coding: Coding) -> list[str]:
+    """The levels that are neither declared nor frequent enough to be named."""
+    rows, threshold = coding.finish(), coding.cells.threshold
+    return [
+        x for x, number in rows.items() if not may_name(number, x in coding.declared, threshold)
+    ]
+
+
 class Encoder:
     """Derives and codes a register batch by batch, and marks its structural zeros.
 
@@ -106,6 +115,9 @@ class Encoder:
     def levels(self) -> dict[str, list[str]]:
         """Each variable's levels, after the last batch. A code that is not declared is refused."""
         return {name: list(self.codings[name].finish()) for name in self._names}
+
+    def withheld(self) -> dict[str, list[str]]:
+        return {name: withheld(self.codings[name]) for name in self._names}
 
     def codes(self, numbers: Sequence[Integers], levels: Mapping[str, list[str]]) -> Integers:
         """Turn what `number` gave for a batch into its matrix of codes."""

@@ -20,11 +20,18 @@ TUNING = ["method", "fold", "width", "dropout", "learning_rate", "epochs", "held
 
 
 @dataclass(frozen=True)
+class OutOfFold:
+    """Test records' probabilities: as the method gives them, and as they would be drawn from."""
+
+    fitted: Floats
+    aligned: Floats
+
+
+@dataclass(frozen=True)
 class Fold:
     """Every method's results on one test fold, whose records are `rows` of the sample.
 
-    The scores are those of each method as it stands. `published` has its probabilities after
-    alignment, as they would be drawn from. `failures` says why a method has no results.
+    The scores are those of each method before alignment. `failures` says why one has no results.
     """
 
     rows: Integers
@@ -32,7 +39,7 @@ class Fold:
     contributions: pd.DataFrame
     tuning: pd.DataFrame
     seconds: dict[str, float]
-    published: dict[str, Floats]
+    predicted: dict[str, OutOfFold]
     failures: dict[str, str]
 
 
@@ -85,7 +92,7 @@ def compare_on_fold(
     weight = np.where(tested, 0, sample.design_weight)
     parts = (sample.codes, sample.target, sample.design_weight, sample.keys)
     test = HeldOut(*(part[tested] for part in parts))
-    scores, contributions, tuning, seconds, published, failures = {}, {}, {}, {}, {}, {}
+    scores, contributions, tuning, seconds, predicted, failures = {}, {}, {}, {}, {}, {}
 
     def attempt(method: str) -> None:
         started = time.perf_counter()
@@ -98,7 +105,7 @@ def compare_on_fold(
             return
         found = fit.probabilities(scheme, test.codes)
         scores[method], contributions[method] = score(scheme, test, found, folds.draws, seed)
-        published[method] = margins.apply(found, test.codes) if margins else found
+        predicted[method] = OutOfFold(found, margins.apply(found, test.codes) if margins else found)
         tuning[method] = [asdict(point) for point in fit.network.grid] if fit.network else []
 
     names = candidates(scheme, methods, classifiers)
@@ -119,15 +126,19 @@ def compare_on_fold(
         stacked(contributions),
         pd.DataFrame(grid, columns=TUNING),
         seconds,
-        published,
+        predicted,
         failures,
     )
 
 
-def out_of_fold(folds: list[Fold], method: str) -> Floats:
-    """Each sample record's published probabilities, from the fit that left it out."""
+def out_of_fold(folds: list[Fold], method: str) -> OutOfFold:
+    """Each sample record's probabilities, from the fit that left it out."""
     order = np.argsort(np.concatenate([fold.rows for fold in folds]))
-    return np.concatenate([fold.published[method] for fold in folds])[order]
+    parts = [fold.predicted[method] for fold in folds]
+    return OutOfFold(
+        np.concatenate([part.fitted for part in parts])[order],
+        np.concatenate([part.aligned for part in parts])[order],
+    )
 
 
 def choose(records: Records, folds: list[Fold], use: str | None = None) -> Comparison:

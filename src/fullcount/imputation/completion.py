@@ -135,7 +135,7 @@ class _Register:
         *columns, size = self._connection.execute(query).fetchnumpy().values()
         cells = np.array(columns, np.int32).reshape(len(crossed), len(size)).T
         query = f"SELECT count(DISTINCT hash({self._columns})) FROM register"
-        if self._connection.execute(query).fetchone()[0] <= MOST_PATTERNS:
+        if self._connection.execute(query).fetchall()[0][0] <= MOST_PATTERNS:
             return cells, np.ones(len(cells))
         return cells, np.maximum(MOST_PATTERNS / size.sum(), FEWEST_IN_CELL / size)
 
@@ -170,7 +170,9 @@ def _write(records: Records, values: Integers, file: Path) -> Path:
 
 def _back_off(model: ImputationModel, counts: Integers) -> pd.DataFrame:
     """List the steps of the back-off that were used, with their records."""
-    groups = model.scheme.levels[model.scheme.subgroup] if model.scheme.subgroup else ["all"]
+    groups, scheme = ["all"], model.scheme
+    if name := scheme.subgroup:
+        groups = [scheme.stand_ins(name).get(level, level) for level in scheme.levels[name]]
     steps = [
         (group, step, formula)
         for group, fit in zip(groups, model.fit.loglinear, strict=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fullcount.arrays import Floats
+from fullcount.imputation.comparison import OutOfFold
 from fullcount.imputation.completion import Completion
 from fullcount.imputation.patterns import add_up, distinct
 from fullcount.imputation.records import Records
@@ -37,10 +37,12 @@ class Confusions:
     tables: list[ConfusionTable]
 
 
-def confusion_matrices(records: Records, predicted: Floats, completion: Completion) -> Confusions:
+def confusion_matrices(
+    records: Records, predicted: OutOfFold, completion: Completion
+) -> Confusions:
     """Tabulate the true class against the probabilities, or against the mode if that was used."""
     scheme, sample, size = records.scheme, records.sample, len(records.scheme.classes)
-    chances, weight = predicted, sample.design_weight[:, None]
+    chances, weight = predicted.aligned, sample.design_weight[:, None]
     given = np.eye(size)[chances.argmax(1)] if completion.draw == "mode" else chances
     sums = {"weight": weight * given, "squares": weight**2 * given, "records": given}
     sums["expected"] = weight * chances

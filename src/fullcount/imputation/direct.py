@@ -49,11 +49,13 @@ def impute(
             for fold in range(plan.folds)
         ]
         comparison = choose(records, folds, methods.use)
-        model = fit_model(records, comparison.method, methods, alignment, seed, classifiers)
+        predicted = out_of_fold(folds, comparison.method)
+        model = fit_model(
+            records, comparison.method, predicted, methods, alignment, seed, classifiers
+        )
         completion = complete_register(records, model, given.draw, seed, folder)
-    settings = (methods, alignment, given.variance, seed)
+    settings = (predicted, methods, alignment, given.variance, seed)
     refits = [refit(records, model, completion, *settings, p, classifiers) for p in range(PARTS)]
-    predicted = out_of_fold(folds, comparison.method)
     estimates = estimate_tables(records, model, completion, predicted, refits)
     confusions = confusion_matrices(records, predicted, completion)
     return Imputed(records.account, comparison, model, completion, estimates, confusions)

@@ -10,8 +10,9 @@ import pyarrow as pa
 from fullcount import storage
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
-from fullcount.imputation.alignment import align, unsampled_weight
+from fullcount.imputation.alignment import align, discount, unsampled_weight
 from fullcount.imputation.coding import Encoder
+from fullcount.imputation.comparison import OutOfFold
 from fullcount.imputation.loglinear import Margins
 from fullcount.imputation.methods import Classifiers, Fit, fit_method
 from fullcount.imputation.records import Records, Scheme
@@ -72,18 +73,18 @@ class ImputationModel:
 def fit_model(
     records: Records,
     method: str,
+    predicted: OutOfFold,
     methods: Methods,
     alignment: Alignment,
     seed: int,
     classifiers: Classifiers = None,
-    like: ImputationModel | None = None,
-    multipliers: Floats | float = 1.0,
 ) -> ImputationModel:
-    """Fit `method` on the whole survey. A replicate gives `like` and its `multipliers`."""
+    """Fit `method` on the whole survey, and align it by its out-of-fold residuals."""
     scheme, sample = records.scheme, records.sample
-    weight, earlier = sample.design_weight * multipliers, like.fit if like else None
-    outside = unsampled_weight(sample, records.rows) * multipliers
+    outside = unsampled_weight(sample, records.rows)
     with serial_blas():
-        fit = fit_method(method, scheme, sample, weight, methods, seed, classifiers, earlier)
-        margins = align(fit, scheme, sample, outside, alignment, like.alignment if like else None)
-    return ImputationModel(scheme, fit, margins)
+        fit = fit_method(method, scheme, sample, sample.design_weight, methods, seed, classifiers)
+        discounts = discount(fit, scheme, sample, outside, predicted.fitted)
+        return ImputationModel(
+            scheme, fit, align(fit, scheme, sample, outside, alignment, discounts)
+        )

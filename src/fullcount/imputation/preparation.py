@@ -15,12 +15,11 @@ from fullcount.imputation.coding import MISSING, MOST_LEVELS, Encoder, LevelCodi
 from fullcount.imputation.joining import Identified, Joined, identify
 from fullcount.imputation.patterns import distinct
 from fullcount.imputation.records import Records, Sample, Scheme
-from fullcount.params.data import FileFormat, Variable
+from fullcount.params.data import Variable
 from fullcount.params.imputation import Imputation, ImputationData, StructuralZero, SurveyDesign
 from fullcount.tables.codes import spelling
-from fullcount.tables.disclosure import counted, gaps_error
+from fullcount.tables.disclosure import counted, gaps_error, may_name
 from fullcount.tables.reader import InputFile
-from fullcount.tables.recipe import Derivations
 from fullcount.tables.survey import recoded
 
 MOST_CLASSES = 100
@@ -34,6 +33,14 @@ def inputs_of(parameters: Imputation) -> dict[str, Any]:
         name: getattr(parameters, name)
         for name in (*names.split(), "design", "seed", "disclosure_threshold")
     }
+
+
+def coded_names(
+    predictors: list[str], subgroup: str | None, raw_predictors: list[str], domains: list[list[str]]
+) -> list[str]:
+    """Every variable that gets a column of codes, once."""
+    listed = [*predictors, subgroup, *raw_predictors, *(name for by in domains for name in by)]
+    return list(dict.fromkeys(filter(None, listed)))
 
 
 def prepare_records(
@@ -53,11 +60,10 @@ def prepare_records(
     """Join the files and code them. Predictors come from the register, for the survey too."""
 
     def opened(path: Path, setting: str) -> InputFile:
-        format = getattr(data, setting, FileFormat())
-        return InputFile(path, format, setting=f"data.{setting}", threshold=disclosure_threshold)
+        format, where = getattr(data, setting), f"data.{setting}"
+        return InputFile(path, format, setting=where, threshold=disclosure_threshold)
 
-    listed = [*predictors, subgroup, *raw_predictors, *(name for by in domains for name in by)]
-    names = list(dict.fromkeys(filter(None, listed)))
+    names = coded_names(predictors, subgroup, raw_predictors, domains)
     encoder = Encoder(names, target, variables, structural_zeros)
     survey = identify(opened(data.survey, "survey_format"), data.id)
     design_weight = _weights(survey.file, data.weight, len(survey.text))
@@ -65,10 +71,13 @@ def prepare_records(
     home = _homes(survey, register, data.id)
     account = {"register records": len(register.text), "survey records": len(home)}
     classes, answer, observed = _target(survey, register, home, target, variables, encoder, account)
+    declared = LevelCoding(target, variables.get(target), survey.file.cells, MOST_CLASSES).declared
+    sizes = zip(classes, np.bincount(observed[observed >= 0], minlength=len(classes)), strict=True)
+    rare = [name for name, n in sizes if not may_name(n, name in declared, disclosure_threshold)]
     coverage = np.ones(len(observed))
     if data.coverage_weights:
-        file = identify(opened(data.coverage_weights, "coverage_weights"), data.id)
-        coverage = _coverage(register, file, account)
+        file = InputFile(data.coverage_weights, threshold=disclosure_threshold)
+        coverage = _coverage(register, identify(file, data.id), account)
 
     units = list(dict.fromkeys(filter(None, [design.cluster, *design.strata])))
     borrowed = [name for name in units if not survey.file.has(name)]
@@ -97,6 +106,7 @@ def prepare_records(
         _ruled_out(structural_zeros, classes, target),
         structural_zeros,
         variables,
+        encoder.withheld() | {target: rare},
     )
     file_columns = {"id": register.stored, "key": register.keys, "observed": observed}
     path = folder / "register.parquet"
@@ -174,7 +184,7 @@ def _target(
 ) -> tuple[list[str], Integers, Integers]:
     """Return the classes, the survey's answers, and what is observed of each register record."""
     variable = variables.get(target, Variable())
-    derivations: Derivations = encoder.derivations
+    derivations = encoder.derivations
     classes: list[str] = []
     needs, read = derivations.sources([target]), []
     for file in (survey.file, register.file):
@@ -183,6 +193,11 @@ def _target(
             coding = LevelCoding(target, variable, file.cells, MOST_CLASSES)
             read.append((coding, coding.number(values)))
             classes = [name for name in coding.finish(classes) if name != MISSING]
+    if len(classes) < 2:
+        raise DataError(
+            f"{survey.file.name}: column `{target}` has fewer than two classes, so there is "
+            "nothing to choose between. Check the `target`."
+        )
     answer, *held = (coding.positions(classes).astype(np.int16)[found] for coding, found in read)
     observed = held[0] if held else np.full(len(register.text), -1, np.int16)
     if held:

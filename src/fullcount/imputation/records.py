@@ -22,6 +22,7 @@ class Scheme:
 
     A matrix of codes has a column for each variable of `levels`, and then one whose bits say
     which structural zeros apply. `ruled_out` has a row of classes for each structural zero.
+    `withheld` lists the levels and classes that are too rare to be named in a report.
     """
 
     id: str
@@ -35,6 +36,7 @@ class Scheme:
     ruled_out: Flags
     structural_zeros: list[StructuralZero]
     variables: dict[str, Variable]
+    withheld: dict[str, list[str]]
 
     @property
     def tables(self) -> dict[str, list[str]]:
@@ -63,6 +65,15 @@ class Scheme:
             for name, column in zip(names, codes.T, strict=True)
         }
         return pd.DataFrame(columns, index=range(len(codes)))
+
+    def stand_ins(self, name: str) -> dict[str, str]:
+        """What a report calls each withheld level. A stray value may be somebody's name."""
+        return {level: f"(rare level {n})" for n, level in enumerate(self.withheld[name], 1)}
+
+    def discreet(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return a frame from `labels` as a report may show it."""
+        names = [name for name in frame if name in self.withheld]
+        return frame.assign(**{n: frame[n].cat.rename_categories(self.stand_ins(n)) for n in names})
 
 
 @dataclass(frozen=True)

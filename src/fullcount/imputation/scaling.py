@@ -59,6 +59,8 @@ def _sweep(
                 gap = max(gap, abs(fitted - wanted))
                 step[c - first, k] = wanted / fitted if fitted > 1e-300 else 1.0
                 factors[c, k] *= step[c - first, k]
+            if prior:  # their common scale changes no probability, and the prior is best at mean 1
+                factors[c] /= factors[c].mean()
         _rescale(rows, cell - first, step)
     return gap
 

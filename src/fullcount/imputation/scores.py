@@ -53,6 +53,7 @@ def score(
         "accuracy": hits,
         "mode_accuracy": mode == test.target,
     }
+    names = [scheme.stand_ins(scheme.target).get(name, name) for name in scheme.classes]
     scores, parts = [], []
     for table, by in scheme.tables.items():
         domains, place = distinct(test.codes[:, scheme.columns(by)])
@@ -69,7 +70,8 @@ def score(
             usable = np.isfinite(found).all(1, keepdims=True)
             total, finite = total + np.where(usable, found, 0), finite + usable
         mean = np.where(finite > 0, total / np.maximum(finite, 1), smooth)
-        labels = [", ".join(row) or "all" for row in scheme.labels(by, domains).to_numpy()]
+        shown = scheme.discreet(scheme.labels(by, domains))
+        labels = [", ".join(row) or "all" for row in shown.to_numpy()]
         figures: dict[str, Any] = {
             name: np.bincount(place, share * value) for name, value in by_record.items()
         }
@@ -85,7 +87,7 @@ def score(
         }
         known = {"table": table, "domain": labels, "records": records, "share": size / size.sum()}
         scores.append(pd.DataFrame(known | figures))
-        classes = {"domain": np.repeat(labels, shape[1]), "class": scheme.classes * len(domains)}
+        classes = {"domain": np.repeat(labels, shape[1]), "class": names * len(domains)}
         values = {
             "records": class_totals(place, test.target, None, shape).ravel(),
             "observed_share": observed.ravel(),

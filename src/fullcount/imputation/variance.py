@@ -9,14 +9,15 @@ from scipy.special import stdtrit
 
 from fullcount.arrays import Flags, Floats, Integers
 from fullcount.errors import ConvergenceError, DataError
-from fullcount.imputation.alignment import PRIOR
+from fullcount.imputation.alignment import PRIOR, align, discount, unsampled_weight
+from fullcount.imputation.comparison import OutOfFold
 from fullcount.imputation.completion import Completion
-from fullcount.imputation.methods import TABULAR, Classifiers
-from fullcount.imputation.model import ImputationModel, fit_model
+from fullcount.imputation.methods import TABULAR, Classifiers, fit_method
+from fullcount.imputation.model import ImputationModel
 from fullcount.imputation.patterns import add_up, class_totals, distinct, locate
 from fullcount.imputation.records import Records, Scheme
 from fullcount.params.imputation import Alignment, ImputationVariance, Methods
-from fullcount.threads import each
+from fullcount.threads import each, serial_blas
 
 PARTS = 4
 MOST_FAILED = 0.05
@@ -59,6 +60,7 @@ def refit(
     records: Records,
     model: ImputationModel,
     completion: Completion,
+    predicted: OutOfFold,
     methods: Methods,
     alignment: Alignment,
     variance: ImputationVariance,
@@ -71,28 +73,39 @@ def refit(
     Nothing is drawn or reseeded inside a replicate, where undoing the damping would inflate it.
     """
     scheme, method, patterns = records.scheme, model.fit.method, completion.patterns
+    sample, outside = records.sample, unsampled_weight(records.sample, records.rows)
+    discounts = discount(model.fit, scheme, sample, outside, predicted.fitted)
     cell = locate(completion.cells, patterns[:, scheme.columns(scheme.crossed)])
     tables = [domains_of(scheme, completion.cells, by) for by in scheme.tables.values()]
 
+    def by_table(cells: Floats) -> Floats:
+        return np.concatenate([add_up(place, cells, len(d)).ravel() for d, place in tables])
+
     def expected(fitted: ImputationModel) -> Floats:
         counts = fitted.probabilities(patterns) * completion.pattern_weight[:, None]
-        cells = add_up(cell, counts, len(completion.cells))
-        return np.concatenate([add_up(place, cells, len(d)).ravel() for d, place in tables])
+        return by_table(add_up(cell, counts, len(completion.cells)))
 
     def moved(job: tuple[int | None, int]) -> NDArray[np.float32] | None:
         number, start = job
-        scale = 1.0 if number is None else records.sample.bootstrap.multipliers(number)
+        scale = 1.0 if number is None else sample.bootstrap.multipliers(number)
+        weight = sample.design_weight * scale
         try:
-            again = fit_model(records, method, methods, alignment, start, classifiers, model, scale)
+            fit = fit_method(method, scheme, sample, weight, methods, start, classifiers, model.fit)
+            margins = align(
+                fit, scheme, sample, outside * scale, alignment, discounts, model.alignment
+            )
         except ConvergenceError:
             return None
-        return (expected(again) - centre).astype(np.float32)
+        again = ImputationModel(scheme, fit, margins)
+        return ((expected(again) - centre) * ratio).astype(np.float32)
 
     def stacked(jobs: list[tuple[int | None, int]]) -> NDArray[np.float32]:
-        found = [result for result in each(moved, jobs) if result is not None]
+        with serial_blas():
+            found = [result for result in each(moved, jobs) if result is not None]
         return np.array(found, np.float32).reshape(len(found), len(centre))
 
-    centre = expected(model)
+    centre, ratio = expected(model), by_table(completion.expected)
+    ratio = np.divide(ratio, centre, np.ones(len(centre)), where=centre > 1)  # 1, unless sampled
     numbers = range(part, variance.replicates or (200 if method in TABULAR else 30), PARTS)
     replicates = stacked([(number, seed) for number in numbers])
     others = range(part, variance.seeds if model.fit.network else 0, PARTS)
@@ -104,13 +117,10 @@ def estimate_tables(
     records: Records,
     model: ImputationModel,
     completion: Completion,
-    predicted: Floats,
+    predicted: OutOfFold,
     refits: list[Refits],
 ) -> Estimates:
-    """Add up the tables. An estimate is the observed count plus the imputed count.
-
-    `predicted` holds the out-of-fold probabilities of the survey's records.
-    """
+    """Add up the tables. An estimate is the observed count plus the imputed count."""
     scheme, bootstrap, size = records.scheme, records.sample.bootstrap, len(records.scheme.classes)
     replicates = np.concatenate([part.replicates for part in refits])
     failed = sum(part.failed for part in refits)
@@ -140,8 +150,8 @@ def estimate_tables(
         aligned = np.full(len(domains), model.alignment is not None)
         misfit = np.zeros((len(domains), size))
         if model.alignment and by:
-            aligned = locate(model.alignment.cells[number - 1], domains) >= 0
-            misfit[~aligned] = _misfit(records, predicted, home, aligned)
+            aligned = locate(model.alignment.cells[number], domains) >= 0
+            misfit[~aligned] = _misfit(records, predicted.aligned, home, aligned)
         misfit *= total["scatter"] ** 2
         # Replicates see no error in a class that the survey lacks. The prior's variance does.
         surveyed = class_totals(home, records.sample.target, None, misfit.shape)
