@@ -66,6 +66,18 @@ def test_pearson_and_deviance_are_valid_only_for_well_filled_patterns():
     assert sparse.index[~sparse["valid"]].tolist() == ["pearson", "deviance"]
 
 
+def test_osius_rojek_is_not_trusted_where_its_allowance_for_the_rank_swamps_it():
+    frame = simulate(0, 3_000, sigma=0.5).assign(
+        x=np.linspace(0, 1, 3_000), g=np.arange(3_000) % 60
+    )
+    plain, mixed = (
+        fc.goodness_of_fit(fc.fit(frame, "y ~ C(g) + x", None, area), frame).loc["osius_rojek"]
+        for area in (None, "area")
+    )
+    assert (plain["statistic"] > 3, plain["valid"]) == (True, False)
+    assert (abs(mixed["statistic"]) < 3, mixed["valid"]) == (True, True)
+
+
 @pytest.mark.parametrize("formula", ["y ~ 1", "y ~ a"])
 def test_a_saturated_model_leaves_nothing_to_test(formula):
     frame = simulate(0)
@@ -152,6 +164,15 @@ def test_size_and_power_in_a_mixed_model():
         .min()
         >= 0.8
     )
+
+
+def test_a_weighted_group_without_the_rare_outcome_is_no_sign_of_misfit():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=3_000), "w": rng.lognormal(0, 0.4, 3_000)})
+    frame["y"] = rng.random(3_000) < expit(5 + 1.5 * frame["x"])
+    table = fc.calibration(fc.fit(frame, "y ~ x", design_weights="w"), frame, design_weights="w")
+    assert np.isclose(table["observed"], table["size"]).any()
+    assert table["z"].abs().max() < 3
 
 
 def test_size_where_the_sampling_depends_on_the_outcome():

@@ -19,6 +19,7 @@ GROUPS = 10
 TOLERATED_SIZE = 1e6  # the large-sample test accepts misfit that this many rows would just show
 
 SPARSE = "over 20% of the expected counts are below 5"
+BIASED = "too few patterns repeat for so many parameters"
 NO_FREEDOM = "the model leaves nothing to test"
 
 
@@ -75,13 +76,14 @@ def run_tests(pooled: Patterns, held_out: bool = False) -> Goodness:
     doubt = SPARSE if np.mean(pooled.members * np.exp(log_p) < 5) > 0.2 else ""
     grouped = float(np.sum(groups["z"] ** 2))
     grouped_df = min(len(groups) - (0 if held_out else 2), df)
+    z, bias = added.osius_rojek() if df > 0 else (np.nan, 0.0)
     score, ratio, bends = added.stukel()
     tests = {
         "pearson": _chi_square(pearson, df, doubt),
         "deviance": _chi_square(deviance, df, doubt),
         "hosmer_lemeshow": _chi_square(grouped, grouped_df),
         "hosmer_lemeshow_large_sample": _chi_square(grouped, grouped_df, size=pooled.size.sum()),
-        "osius_rojek": _normal(added.osius_rojek() if df > 0 else np.nan),
+        "osius_rojek": _normal(z, BIASED if bias > 1 else ""),
         "sum_of_squares": _normal(added.sum_of_squares()),
         "stukel": _chi_square(score, bends),
         "stukel_likelihood_ratio": _chi_square(ratio, bends),
@@ -105,9 +107,16 @@ def risk_groups(pooled: Patterns) -> pd.DataFrame:
     ranks = (below[-1] - 1) * np.arange(1, GROUPS) // GROUPS
     cuts = pooled.fixed[order[np.searchsorted(below, ranks, side="right")]]
     group = np.searchsorted(np.unique(cuts), pooled.fixed)
-    amounts = pooled.size, pooled.successes, pooled.size * pooled.p, pooled.spread
-    size, observed, expected, spread = (sums_by(group, amount) for amount in amounts)
-    variance = spread if pooled.design_weighted else expected * (1 - expected / size)
+    amounts = pooled.size, pooled.successes, pooled.size * pooled.p
+    size, observed, expected = (sums_by(group, amount) for amount in amounts)
+    variance = expected * (1 - expected / size)
+    if pooled.design_weighted:
+        # Each outcome's rows vary as their own weights do. The sum of (wr)² would be next to
+        # nothing in a group that happens to lack the rarer outcome.
+        squares = np.array([sums_by(group, part) for part in pooled.squared_weights])
+        overall = np.tile(squares.sum(axis=0) / size, (2, 1))
+        zeros, ones = np.divide(squares, [size - observed, observed], overall, where=squares > 0)
+        variance *= (zeros * expected + ones * (size - expected)) / size
     z = (observed - expected) / np.sqrt(np.maximum(variance, 1e-150))
     columns = {"size": size, "observed": observed, "expected": expected, "z": z}
     return pd.DataFrame(columns, pd.Index(np.arange(len(size)) + 1, name="group"))
@@ -128,8 +137,8 @@ def _chi_square(
     return statistic, float(df), float(p_value), note
 
 
-def _normal(z: float) -> tuple[float, float, float, str]:
-    return z, np.nan, float(2 * ndtr(-abs(z))), NO_FREEDOM if np.isnan(z) else ""
+def _normal(z: float, note: str = "") -> tuple[float, float, float, str]:
+    return z, np.nan, float(2 * ndtr(-abs(z))), NO_FREEDOM if np.isnan(z) else note
 
 
 def _parameters(pooled: Patterns) -> float:

@@ -36,29 +36,29 @@ class Added:
         variance = self.pooled.spread @ rest**2
         return float(rest @ self.pooled.residual / np.sqrt(variance)) if variance else np.nan
 
-    def osius_rojek(self) -> float:
-        """The z of Pearson's statistic less its degrees of freedom.
+    def osius_rojek(self) -> tuple[float, float]:
+        """The z of Pearson's statistic less its mean, and that z's bias.
 
-        That excess has a part linear in the residuals, and one in the products of two residuals
-        of the same pattern. The fit takes up some of each.
+        The excess has a part linear in the residuals, and one in the products of two residuals
+        of the same pattern, of which the fit takes up some. For a plain logistic model the
+        published test allows the whole rank for that, which is too much if few patterns repeat.
         """
         pooled, held_out = self.pooled, self.equations is None
         # Without the weights, which may depend on the outcome.
         scale = pooled.variance * pooled.members / pooled.size
         linear, repeated = (1 - 2 * pooled.p) / scale, np.maximum(1 - 1 / pooled.members, 0)
+        taken = 0.0 if held_out else (pooled.leverage * repeated) @ (pooled.spread / scale)
         if pooled.design_weighted:
             pairs = np.sum((pooled.residual**2 - pooled.spread) / scale)
             variance = np.sum((2 * pooled.spread**2 + pooled.kurtosis) / scale**2)
-            taken = 0 if held_out else (pooled.leverage * repeated) @ (pooled.spread / scale)
         else:
-            pairs = np.sum(pooled.residual**2 / pooled.variance - 1) - linear @ pooled.residual
-            variance, taken = 2 * repeated.sum(), 0 if held_out else pooled.model.rank
-            if pooled.areas is not None and not held_out:
-                taken += (pooled.variance * pooled.information.inverse[pooled.areas]) @ repeated
-        rest = self.rest(linear)
+            pairs = np.sum(pooled.residual**2 / scale - 1) - linear @ pooled.residual
+            variance = 2 * repeated.sum()
+        published = not (held_out or pooled.design_weighted or pooled.model.area)
+        rest, bias = self.rest(linear), pooled.model.rank - taken if published else 0.0
         variance += pooled.spread @ rest**2
-        excess = rest @ pooled.residual + pairs + taken
-        return float(excess / np.sqrt(variance)) if variance > 0 else np.nan
+        error = np.sqrt(variance) if variance > 0 else np.nan
+        return float((rest @ pooled.residual + pairs + taken + bias) / error), float(bias / error)
 
     def stukel(self) -> tuple[float, float, int]:
         """The score and likelihood-ratio statistics for bending either tail of the link, and df.

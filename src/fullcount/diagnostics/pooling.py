@@ -54,6 +54,7 @@ class Patterns:
             self.spread, self.skew = sums_by(pattern, squares), np.zeros(len(p))
             self.kurtosis = -2 * sums_by(pattern, squares**2)
             self.members = np.bincount(pattern).astype(np.float64)
+            self.squared_weights = [sums_by(pattern, part**2) for part in rows.by_outcome]
         else:
             self.spread, self.skew = self.variance, self.variance * (1 - 2 * p)
             self.kurtosis, self.members = self.variance * (1 - 6 * v), self.size

@@ -52,8 +52,7 @@ def make_groups(
     base = layout.columns([INTERCEPT, *free])
     root = factorise(information[np.ix_(base, base)]).root
     explained = root.T @ information[base]
-    free_part = _placed(root, base, layout.size)
-    terms, parts = [], [free_part]
+    terms, parts = [], [(root, base)]
     for term in (term for term in layout.terms[1:] if term not in free):
         above, own = layout.columns([INTERCEPT, *parents(term)]), layout.columns([term])
         inverse = factorise(moments[np.ix_(above, above)]).root
@@ -64,17 +63,19 @@ def make_groups(
             taken = explained[:, columns] @ block
             curvature = block.T @ information[np.ix_(columns, columns)] @ block - taken.T @ taken
             terms.append(term)
-            parts.append(_placed(block @ np.linalg.eigh(curvature)[1], columns, layout.size))
-    basis, rank = sparse.hstack(parts, format="csr"), root.shape[1]
-    turned = basis.T @ np.ascontiguousarray((basis.T @ information).T)
+            parts.append((block @ np.linalg.eigh(curvature)[1], columns))
+    turned, rank = information, root.shape[1]
+    for _ in ("rows", "columns"):
+        turned = np.vstack([block.T @ turned[columns] for block, columns in parts]).T.copy()
     # Adding free columns to a group changes no penalty, and can part it from group 0.
     taken = turned[:rank].copy()
     taken[:, :rank] = 0
     turned -= taken.T @ taken
     turned[:rank, rank:] = turned[rank:, :rank] = 0
     np.fill_diagonal(turned, turned.diagonal().clip(RANK_TOLERANCE))
-    starts = np.cumsum([0, *(part.shape[1] for part in parts)])
-    return Groups(tuple(terms), starts, basis - free_part @ sparse.csr_array(taken), turned)
+    basis = sparse.hstack([_placed(*part, layout.size) for part in parts], format="csr")
+    starts = np.cumsum([0, *(block.shape[1] for block, _ in parts)])
+    return Groups(tuple(terms), starts, basis - _placed(root @ taken, base, layout.size), turned)
 
 
 def _placed(block: Floats, rows: Integers, size: int) -> sparse.csr_array:
