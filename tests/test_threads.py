@@ -35,3 +35,9 @@ def test_a_wrong_number_of_workers_is_refused(monkeypatch):
     monkeypatch.setenv("FULLCOUNT_WORKERS", "0")
     with pytest.raises(ParameterError, match="FULLCOUNT_WORKERS"):
         threads.workers()
+
+
+def test_the_first_fault_is_raised_whichever_thread_met_it(monkeypatch):
+    monkeypatch.setenv("FULLCOUNT_WORKERS", "3")
+    with pytest.raises(KeyError, match="5"):
+        threads.each(dict.fromkeys(range(5)).__getitem__, range(50))

@@ -7,9 +7,10 @@ in order, so one worker and many give the same bits.
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from itertools import count
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -19,7 +20,6 @@ from fullcount.errors import ParameterError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_inside = threading.local()
 _blas_users: set[object] = set()
 _blas_limit = ExitStack()
 
@@ -37,17 +37,44 @@ def workers() -> int:
 
 
 @cache
-def _pool(size: int, process: int) -> ThreadPoolExecutor:
-    """One pool for each process: a forked child inherits no threads."""
-    return ThreadPoolExecutor(size, "fullcount", lambda: setattr(_inside, "worker", True))
+def _helpers(size: int, process: int) -> tuple[ThreadPoolExecutor, threading.Semaphore]:
+    """A pool and the count of its idle threads, for each process: a fork inherits no threads."""
+    return ThreadPoolExecutor(size, "fullcount"), threading.Semaphore(size)
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Apply `function` to the items on the shared pool. A nested call runs in its own thread."""
+    """Apply `function` to the items. The caller works through them, joined by any idle helpers.
+
+    So calls may nest, and a busy machine pays nothing for handing work over.
+    """
     size = workers()
-    if size == 1 or len(items) < 2 or hasattr(_inside, "worker"):
+    if size == 1 or len(items) < 2:
         return [function(item) for item in items]
-    return list(_pool(size, os.getpid()).map(function, items))
+    pool, idle = _helpers(size - 1, os.getpid())
+    places, results, faults = count(), dict[int, Result](), dict[int, BaseException]()
+
+    def work() -> None:
+        while not faults and (place := next(places)) < len(items):
+            try:
+                results[place] = function(items[place])
+            except BaseException as fault:
+                faults[place] = fault
+
+    def assist() -> None:
+        try:
+            work()
+        finally:
+            idle.release()
+
+    joined = [
+        pool.submit(assist) for _ in range(1, min(size, len(items))) if idle.acquire(blocking=False)
+    ]
+    work()
+    if all(isinstance(fault, Exception) for fault in list(faults.values())):  # not interrupted
+        wait(joined)
+    if faults:
+        raise faults[min(faults)]
+    return [results[place] for place in range(len(items))]
 
 
 @cache

@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 PIECE = 48 * kernels.STRIP  # rows that one thread takes at a time
-BLOCK_CELLS = 320  # the joint table of two such blocks fits in a core's own cache
+BLOCK_CELLS = 500  # the occupied part of two such blocks' joint table fits in a core's own cache
 TABLE_CELLS = 2**22
 
 
@@ -72,7 +72,7 @@ class Design:
 
     def __init__(self, rows: Rows, layout: Layout, block_cells: int | None = None) -> None:
         self.rows, self.layout = rows, layout
-        limit = block_cells or min(BLOCK_CELLS, max(16, int(np.sqrt(len(rows) / 4))))
+        limit = block_cells or min(BLOCK_CELLS, max(16, int(np.sqrt(len(rows)))))
         groups = pack(layout, limit)
         sloped = sum(bool(group.slopes) for group in groups)
         self.cells = np.zeros((len(groups), len(rows)), dtype=np.uint16)
@@ -99,7 +99,7 @@ class Design:
 
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Map over threads, where there are enough rows to repay handing the work over."""
-        if len(self.rows) <= PIECE:
+        if len(self.rows) <= 2 * PIECE:
             return [function(item) for item in items]
         return threads.each(function, items)
 
@@ -171,32 +171,40 @@ class Design:
 
 @dataclass
 class Group:
-    """Terms that share a block: its continuous variables, and its categorical ones' sizes."""
+    """Terms that share a block: its continuous variables, its categorical ones' sizes, its cells."""
 
     slopes: Term
     levels: dict[str, int]
+    size: int
     terms: list[Term]
 
 
 def pack(layout: Layout, limit: int) -> list[Group]:
     """Group the terms, largest first, each where it adds the fewest cells. Slopes come last."""
+    return _pack(tuple(layout.codings.items()), limit)
+
+
+@lru_cache(maxsize=512)
+def _pack(codings: tuple[tuple[Term, Coding], ...], limit: int) -> list[Group]:
+    sized = [(prod(count for _, count, _ in coding), term, coding) for term, coding in codings]
     groups: list[Group] = []
-    for term in sorted(layout.terms, key=layout.cells, reverse=True):
-        levels = {name: count for name, count, _ in layout.codings[term]}
+    for size, term, coding in sorted(sized, key=lambda item: -item[0]):
+        levels = {name: count for name, count, _ in coding}
         slopes = tuple(name for name in term if name not in levels)
         options = []
         for index, group in enumerate(groups):
-            if group.slopes == slopes:
-                size = prod(group.levels.values())
-                growth = prod(n for name, n in levels.items() if name not in group.levels)
-                if growth == 1 or size * growth <= limit:
-                    options.append((growth, size, index))
+            growth = 1
+            for name, count in levels.items():
+                growth *= 1 if name in group.levels else count
+            if group.slopes == slopes and (growth == 1 or group.size * growth <= limit):
+                options.append((growth, group.size, index))
         if options:
-            group = groups[min(options)[2]]
-            group.levels |= levels
-            group.terms.append(term)
+            growth, _, index = min(options)
+            groups[index].levels |= levels
+            groups[index].size *= growth
+            groups[index].terms.append(term)
         else:
-            groups.append(Group(slopes, levels, [term]))
+            groups.append(Group(slopes, levels, size, [term]))
     return sorted(groups, key=lambda group: bool(group.slopes))
 
 
