@@ -12,7 +12,13 @@ from fullcount.workspace.branches import Branch, list_branches
 from fullcount.workspace.folder import Workspace
 
 # The entries of a summary that the tree shows, where a branch has them.
-_HEADLINES = {"model": "", "method": "", "prediction_error": ".5f", "total": ",.0f", "pool": ""}
+_HEADLINES = {
+    "model": "{}",
+    "method": "{}",
+    "prediction_error": "error {:.5f}",
+    "total": "total {:,.0f}",
+    "pool": "pool {}",
+}
 
 
 def branches(
@@ -43,12 +49,12 @@ def branches(
 def _line(branch: Branch) -> Text:
     when = datetime.fromisoformat(branch.time).astimezone()
     figures = ", ".join(
-        f"{name.replace('_', ' ')} {branch.summary[name]:{form}}"
+        form.format(value)
         for name, form in _HEADLINES.items()
-        if isinstance(branch.summary.get(name), int | float if form else int | str)
+        if (value := branch.summary.get(name)) and isinstance(value, int | float | str)
     )
-    about = f"@{branch.version}  {branch.command}  {when:%Y-%m-%d %H:%M}  "
-    return Text.assemble((branch.name, "bold"), (about, "dim"), figures)
+    about = f"@{branch.version}  {branch.command}  {when:%Y-%m-%d %H:%M}"
+    return Text.assemble((branch.name, "bold"), (about, "dim"), f"\n{figures}" if figures else "")
 
 
 def _record(branch: Branch) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """`fullcount select`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from fullcount.cli import frame
 from fullcount.flows import server
-
-if TYPE_CHECKING:
-    from fullcount.workspace.branches import Branch
+from fullcount.workspace.branches import Branch, find_branch
+from fullcount.workspace.folder import Workspace
 
 Stages = Annotated[
     str,
@@ -28,20 +27,34 @@ def select(
 ) -> frame.Answer:
     """Select a coverage model and estimate a population."""
     server.start()
-    from fullcount.params.selection import Selection, parse_stages
+    from fullcount.params.alternatives import read_selection
+    from fullcount.params.selection import parse_stages
 
     parse_stages(stages)
-    parameters = frame.read_parameters(Selection, file, overrides, options, parent, "select")
-    from fullcount.flows.select import select
+    base = None
+    if parent is not None:
+        base = find_branch(Workspace.open(options.workspace), parent, "select").parameters
+    parameters, alternatives = read_selection(file, overrides, base)
+    from fullcount.flows.alternatives import select_alternatives
 
-    made = select(parameters, options.workspace, branch, parent, stages)
-    return frame.Answer(made.answer(), closing_lines(made))
+    given = options.workspace, branch, parent, stages
+    made, *children = select_alternatives(parameters, alternatives, *given)
+    if not children:
+        return frame.Answer(made.answer(), closing_lines(made))
+    from fullcount.cli.compare import compared
+
+    comparison = compared(Workspace.open(options.workspace), [made, *children])
+    more = {"alternatives": [child.answer() for child in children], "comparison": comparison.data}
+    return frame.Answer(made.answer() | more, [*closing_lines(made), "", *comparison.lines])
 
 
-def closing_lines(branch: "Branch") -> list[str]:
+def closing_lines(branch: Branch) -> list[str]:
     """The model, the total and the report's path."""
     found, lines = branch.summary, [("Branch", branch.label)]
     lines += [("Merged", merge) for merge in found.get("merged_levels", ())]
+    for trial in found.get("trials", ()):
+        fate = f"kept, with {trial['merge']}" if trial["kept"] else f"not kept: {trial['why']}"
+        lines.append(("Tried", f"{trial['term']}, {fate}"))
     if found["pool"]:
         lines.append(("Revision pool", f"{found['pool']:,} (see `fullcount pool`)"))
     if found["model"]:
