@@ -1,6 +1,7 @@
 """The output of `fullcount augment` as the linked file of a coverage branch."""
 
 from importlib.resources import files
+from pathlib import Path
 
 import pandas as pd
 from pytest import approx
@@ -28,3 +29,7 @@ def test_proxies_raise_a_coverage_total(cli, tmp_path):
     by_age = linked.groupby("age").in_census
     assert totals["proxies"] == approx(10 * (by_age.size() / by_age.mean()).sum(), rel=1e-6)
     assert totals["proxies"] > 1.02 * totals["direct"]
+    compared = cli("compare", "direct", "proxies", *place)
+    assert compared.status == 0, compared.stderr
+    page = Path(compared.json["report"]).read_text()
+    assert all(f"{total:,.0f}" in page for total in totals.values())
