@@ -8,9 +8,17 @@ import sys
 COMMANDS = {
     "demo": ("fullcount.cli.demo:demo", "Simulate a country, run every stage, compare with truth."),
     "simulate": ("fullcount.cli.simulate:simulate", "Write a simulated country and its truth."),
+    "init": ("fullcount.cli.init:init", "Write a commented parameter file from your own files."),
+    "check": ("fullcount.cli.check:check", "Check a parameter file and its data, in seconds."),
     "select": ("fullcount.cli.select:select", "Select a coverage model and estimate a population."),
+    "estimate": ("fullcount.cli.estimate:estimate", "Give the population from chosen branches."),
+    "accuracy": ("fullcount.cli.accuracy:accuracy", "Measure the error of classified figures."),
+    "augment": ("fullcount.cli.augment:augment", "Add proxy reports to a survey."),
+    "impute": ("fullcount.cli.impute:impute", "Complete a register from a weighted survey."),
     "branches": ("fullcount.cli.branches:branches", "Draw the tree of branches in a workspace."),
-    "pool": ("fullcount.cli.pool:pool", "List the revision pool, or dismiss an entry."),
+    "compare": ("fullcount.cli.compare:compare", "Compare branches, here and as a page."),
+    "pool": ("fullcount.cli.pool:pool", "List the revision pool, and work its entries."),
+    "schema": ("fullcount.cli.schema:schema", "Print a parameter file's JSON Schema."),
     "report": ("fullcount.cli.report:report", "Give the path of a branch's report, or open it."),
 }
 
