@@ -171,7 +171,7 @@ class Design:
 
 @dataclass
 class Group:
-    """Terms that share a block: its continuous variables, its categorical ones' sizes, its cells."""
+    """Terms that share a block: its slopes, its categorical variables, and its cell count."""
 
     slopes: Term
     levels: dict[str, int]
