@@ -7,10 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from fullcount.data_contracts.coverage import check_domain_table
-from fullcount.estimation.totals import estimate_totals
-from fullcount.flows import preparation, search
+from fullcount.flows import diagnostics, preparation, revision, search
 from fullcount.flows.frame import Run, flow
+from fullcount.flows.totals import find_totals
 from fullcount.models.model import Model
 from fullcount.params.selection import Selection, parse_stages
 from fullcount.proxy.screening import screen_variables
@@ -18,7 +17,6 @@ from fullcount.reports.blocks import Block, Section, Text
 from fullcount.reports.proxy import screening_section
 from fullcount.reports.selection import formula, model_section
 from fullcount.reports.survey import outcomes_section, simple_fits_section
-from fullcount.reports.totals import totals_section
 from fullcount.selection.sample import Labels
 from fullcount.selection.simple_fits import fit_simple_models
 from fullcount.tables.arguments import stage_arguments
@@ -27,6 +25,7 @@ from fullcount.tables.prepared import Census, Survey
 from fullcount.workspace.branches import Branch
 from fullcount.workspace.exports import as_csv
 from fullcount.workspace.folder import DEFAULT_WORKSPACE
+from fullcount.workspace.merges import with_merges
 from fullcount.workspace.stored import Stored
 
 _PROMISED = ("terms", "model", "prediction_error", "local_models", "total", "standard_error")
@@ -38,6 +37,7 @@ class Findings:
 
     summary: dict[str, Any]
     answer: list[Block] = field(default_factory=list)
+    sections: list[Block] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     evidence: dict[str, pd.DataFrame] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
@@ -54,6 +54,8 @@ def select(
 ) -> Branch:
     """Select a coverage model and estimate a population."""
     wanted, exercise = parse_stages(stages), parameters.exercise
+    revised = revision.revise(select, parameters, workspace, branch or exercise, parent, wanted)
+    parameters = revised.parameters
     with Run(
         "select", parameters, workspace, branch or exercise, parent, [f"exercise:{exercise}"]
     ) as run:
@@ -75,8 +77,8 @@ def select(
                 "Selected model"
                 if exercise == "custom"
                 else exercise.replace("-", " ").capitalize(),
-                [*opening, *sections, check.section()],
-                found.summary,
+                [*opening, *revised.sections(), *sections, *found.sections, check.section()],
+                found.summary | {"trials": revised.trials},
                 found.tables,
                 found.files,
             )
@@ -89,7 +91,8 @@ def _run_stages(
     wanted: set[int],
     found: Findings,
 ) -> None:
-    given = stage_arguments(parameters)
+    given = stage_arguments(with_merges(run.workspace, parameters))
+    diagnostics.prespecified(parameters)
     loaded = preparation.load(run, check, given)
     found.evidence["rows"] = loaded.load().account
     if 2 not in wanted:
@@ -105,6 +108,7 @@ def _run_stages(
     if 4 not in wanted:
         return
     screened = search.interactions(run, parameters, survey, census, effects)
+    revision.check_pool(run, parameters, survey, census, effects, screened)
     found.evidence["interactions"] = screened.load().table
     found.summary["pool"] += len(screened.load().pool)
     if 5 not in wanted:
@@ -127,24 +131,17 @@ def _run_stages(
         "prediction_error": chosen.best.prediction_error,
         "baseline_error": chosen.baseline_error,
     }
-    if census is None:
-        return
-    totals = run.stage(
-        "stage-5-totals",
-        estimate_totals,
-        model=choice.field("model"),
-        census=census,
-        domains=parameters.domains,
-        overcoverage=parameters.exercise == "overcoverage",
-    )
-    for number, (name, domain) in enumerate(totals.load().domains.items(), start=1):
-        table, rows = totals.field("tables", name), census.load().rows
-        check(f"totals-{number}", check_domain_table, table=table, domain=domain, census_rows=rows)
-    if weights := totals.load().weights:
-        found.files["weights"] = weights
-    found.answer.insert(0, totals_section(totals.load()))
-    found.tables = totals.load().tables
-    found.summary |= {"census": totals.load().census, "total": totals.load().total}
+    if 6 in wanted:
+        summary, evidence = diagnostics.diagnose(run, parameters, survey, effects, screened, choice)
+        found.summary |= summary
+        found.evidence |= evidence
+    model, weights = choice.field("model"), effects.field("coding", "weights")
+    figures = find_totals(run, check, parameters, wanted, survey, census, model, weights)
+    found.answer[:0] = figures.answer
+    found.sections, found.tables = figures.sections, figures.tables
+    found.summary |= figures.summary
+    found.evidence |= figures.evidence
+    found.files |= figures.files
 
 
 def _describe(

@@ -8,6 +8,9 @@ from pydantic import model_validator
 
 from fullcount.errors import ParameterError
 from fullcount.params.data import Data, Design, Variable
+from fullcount.params.diagnostics import Diagnostics, Routes
+from fullcount.params.estimation import LocalFit, Variance
+from fullcount.params.revision import Revision
 from fullcount.params.running import Runner
 from fullcount.params.search import (
     Checks,
@@ -43,6 +46,13 @@ class Selection(Section):
     interactions: Interactions = Interactions()
     checks: Checks = Checks()
     cross_validation: CrossValidation = CrossValidation()
+    revision: Revision = Revision()
+    diagnostics: Diagnostics = Diagnostics()
+    routes: Routes = Routes()
+    variance: Variance = Variance()
+    local_fit: LocalFit = LocalFit()
+    weights: bool | None = None
+    """Write a file with each census record's weight. By default, up to 5 million records."""
     domains: list[list[str]] = []
     """The tables of totals, each as a list of columns."""
     seed: int = DEFAULT_SEED
