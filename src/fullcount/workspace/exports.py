@@ -1,18 +1,18 @@
 """The one writer of published tables: Parquet, CSV and an Excel workbook."""
 
+import io
 import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
 WORKBOOK = "tables.xlsx"
-MAX_SHEET_ROWS = 200_000
-
-# What a spreadsheet would run on opening a CSV file. A signed number is not among it.
-_FORMULA = re.compile(r"\s*(?:[=@]|[-+](?![\d.,]*$))")
+MAX_SHEET_CELLS = 500_000
 
 
 def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> dict[str, str]:
@@ -37,10 +37,16 @@ def flattened(frame: pd.DataFrame) -> pd.DataFrame:
 def as_csv(frame: pd.DataFrame) -> str:
     """Return CSV text. An apostrophe goes before a label that a spreadsheet would run."""
     frame = flattened(frame)
-    for name, column in frame.items():
-        if not pd.api.types.is_numeric_dtype(column):
-            frame[name] = column.astype(object).map(_inert)
-    return str(frame.rename(columns=_inert).to_csv(index=False))
+    columns = [
+        pa.array(column, from_pandas=True)
+        if pd.api.types.is_numeric_dtype(column)
+        else _inert(pa.array(column.astype("str"), from_pandas=True))
+        for _, column in frame.items()
+    ]
+    stream = io.BytesIO()
+    headings = _inert(pa.array(list(frame.columns), pa.string())).to_pylist()
+    csv.write_csv(pa.table(columns, headings), stream)
+    return stream.getvalue().decode()
 
 
 def _write_workbook(sheets: Iterable[tuple[str, str, pd.DataFrame]], folder: Path) -> None:
@@ -54,7 +60,7 @@ def _write_workbook(sheets: Iterable[tuple[str, str, pd.DataFrame]], folder: Pat
         bold = workbook.add_format({"bold": True, "bottom": 1})
         for name, stem, frame in sheets:
             sheet = workbook.add_worksheet(name)
-            if len(frame) > MAX_SHEET_ROWS:
+            if frame.size > MAX_SHEET_CELLS:
                 sheet.write_string(0, 0, f"This table is too long for a sheet: see {stem}.csv.")
                 continue
             sheet.freeze_panes(1, 0)
@@ -73,8 +79,11 @@ def _write_workbook(sheets: Iterable[tuple[str, str, pd.DataFrame]], folder: Pat
                         sheet.write_string(row + 1, place, str(value))
 
 
-def _inert(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+def _inert(labels: pa.Array) -> pa.Array:
+    """Defuse what a spreadsheet would run on opening the file. A signed number is not among it."""
+    return pc.replace_substring_regex(
+        labels, r"^\s*([=@]|[-+][\d.,]*[^\d.,])", r"'\0", max_replacements=1
+    )
 
 
 def _distinct_names(names: Iterable[str], length: int) -> list[str]:
