@@ -13,7 +13,7 @@ from fullcount.data_contracts.coverage import check_domain_table
 from fullcount.diagnostics.local_fit import find_misfits
 from fullcount.diagnostics.local_models import remedy_misfits
 from fullcount.estimation.composite import Composite, main_composite
-from fullcount.estimation.refits import Refits, batches_of, refit, survey_bootstrap
+from fullcount.estimation.refits import Refits, batches_of, refit, shared_bootstraps
 from fullcount.estimation.replicates import Bootstrap
 from fullcount.estimation.totals import Totals, estimate_totals
 from fullcount.estimation.variance import estimate_errors
@@ -105,11 +105,12 @@ def find_totals(
         settings = parameters.variance
         bootstrap = run.stage(
             "stage-7-design",
-            survey_bootstrap,
-            survey=survey,
+            shared_bootstraps,
+            surveys=[survey],
+            loaded=[],
             seed=parameters.seed,
             damping=settings.damping,
-        )
+        ).field(0)
         errors = run.stage(
             "stage-7-errors",
             estimate_errors,

@@ -212,7 +212,7 @@ def _obstacle(residuals: Residuals, area: str) -> str:
     rows = residuals.rows
     assert rows.area is not None
     inside = rows.areas == rows.area.levels.index(area)
-    if residuals.units is not None and len(np.unique(residuals.units[inside])) < LEAST_CLUSTERS:
+    if residuals.units and len(np.unique(residuals.units[0][inside])) < LEAST_CLUSTERS:
         return f"it has fewer than {LEAST_CLUSTERS} clusters"
     return "" if np.ptp(rows.outcome[inside]) else "all its respondents have the same outcome"
 

@@ -26,7 +26,8 @@ class ReplicateTally(Tally):
 
     `census <side>`, the variance of the weights' sum if records were missed independently;
     `gradient <side>` and `by_area`, the sum's derivatives in the main model's coefficients and in
-    the area effects; and `misfit <side>`, what the local models alone would add to it.
+    the area effects; `local <side>`, the records that have a local model; and `misfit <side>`, what
+    those models alone would add to the sum.
     """
 
     def __init__(
@@ -60,8 +61,8 @@ class ReplicateTally(Tally):
             for number, strip in enumerate(self.strips):
                 crossing.keep(f"replicates {number}", strip.stop - strip.start)
             for index, side in enumerate(sides):
-                crossing.keep(f"census {index}")
-                crossing.keep(f"misfit {index}")
+                for name in ("census", "local", "misfit"):
+                    crossing.keep(f"{name} {index}")
                 crossing.keep(f"gradient {index}", len(side.composite.main.beta))
 
     def replicates(self, crossing: Crossing) -> list[Floats]:
@@ -137,6 +138,7 @@ class ReplicateTally(Tally):
         for cells in placed:
             cells.add(f"census {index}", noise)
             for part in local:
+                cells.add(f"local {index}", np.ones(len(w)))
                 cells.add(f"misfit {index}", rate * (1 / (1 + part.odds) - chance))
             gradient = cells.crossing.arrays[f"gradient {index}"]
             starts = np.arange(len(cells.numbers) + 1, dtype=np.uint32)

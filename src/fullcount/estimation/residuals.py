@@ -72,8 +72,8 @@ def place_rows(survey: Survey, labels: pd.DataFrame) -> tuple[Integers, Integers
 class Residuals:
     """The main model on the rows that it was fitted to, given the area effects.
 
-    `residual` is w(y - p) and `variance` wp(1 - p). `units` numbers the clusters, or else the
-    households, if there are any.
+    `residual` is w(y - p) and `variance` wp(1 - p). `units` numbers the clusters, then the
+    households, as far as the design has them.
     """
 
     survey: Survey
@@ -83,17 +83,17 @@ class Residuals:
     eta: Floats
     residual: Floats
     variance: Floats
-    units: Integers | None
+    units: list[Integers]
 
     @classmethod
     def of(cls, composite: Composite, survey: Survey) -> "Residuals":
         model = composite.main
         sample = fitted_rows(model, survey, composite.weights, composite.area)
-        rows, unit = sample.rows, survey.design.cluster or survey.design.household
+        rows, names = sample.rows, filter(None, [survey.design.cluster, survey.design.household])
         design = Design(rows, model.layout)
         eta = design.predictor(model.beta) + (model.effects[rows.areas] if model.sigma else 0.0)
         p = expit(eta)
-        units = survey.frame[unit].to_numpy()[sample.source] if unit else None
+        units = [survey.frame[name].to_numpy()[sample.source] for name in names]
         parts = rows.weights * (rows.outcome - p), rows.weights * p * (1 - p)
         return cls(survey, model, design, sample.source, eta, *parts, units)
 
@@ -111,23 +111,26 @@ class Residuals:
     def design_effects(self, keys: Sequence[Integers], classes: Integers, count: int) -> Floats:
         """The design effect in each of `count` classes, which are unions of the keys' cells.
 
-        Clusters are compared within their area, so that no area effect passes for clustering,
-        unless the areas have too few clusters for that.
+        Clusters hold households, so theirs is no less than the households', which is surer.
         """
-        if self.units is None:
-            return np.ones(count)
         areas = [] if self.rows.areas is None else [self.rows.areas]
         groups = cell_numbers([*areas, *keys], len(self.rows))
-        cells, first = patterns([groups, self.units])
-        group, kind = groups[first], classes[first]
-        sums, size = sums_by(cells, self.residual), sums_by(cells, self.variance)
-        noise = sums_by(cells, self.variance * self.rows.weights)
+        effects = [self._inflation(groups, units, classes, count) for units in self.units]
+        return np.asarray(np.max([np.ones(count), *effects], axis=0))
+
+    def _inflation(
+        self, groups: Integers, units: Integers, classes: Integers, count: int
+    ) -> Floats:
+        """Compare units within their group, so that no area effect passes for clustering, unless
+        the groups have too few units for that. Weights would only add noise."""
+        cells, first = patterns([groups, units])
+        group, kind, weights = groups[first], classes[first], self.rows.weights
+        sums, size = (sums_by(cells, part / weights) for part in (self.residual, self.variance))
         share = size / np.maximum(sums_by(group, size)[group], 1e-300)
         contrasts = sums - share * sums_by(group, sums)[group]
-        left = noise * (1 - 2 * share) + share**2 * sums_by(group, noise)[group]
         within, expected, plain, independent = (
-            sums_by(kind, amounts, count) for amounts in (contrasts**2, left, sums**2, noise)
+            sums_by(kind, part, count) for part in (contrasts**2, size * (1 - share), sums**2, size)
         )
         enough = expected > LEAST_CONTRAST * independent
         expected = np.maximum(np.where(enough, expected, independent), 1e-300)
-        return np.asarray(np.maximum(np.where(enough, within, plain) / expected, 1))
+        return np.asarray(np.where(enough, within, plain) / expected)

@@ -22,7 +22,8 @@ _MEANING = (
     "A variance has three parts: the survey's sampling error, from refitting the model to "
     "resampled clusters; the chance in whom the census happened to miss; and the area effects' "
     "shrinkage towards zero. The survey lies within the census, so the first two partly cancel, "
-    "and that overlap is taken off. Limits use t quantiles on each total's own degrees of freedom. "
+    "and that overlap is taken off. Limits use t quantiles on each total's own degrees of freedom, "
+    "and lean upwards, because a model errs in proportion to the number that it finds missing. "
     "The uncertainty in the choice of model is not included."
 )
 
@@ -71,13 +72,13 @@ def _figures(errors: Errors) -> Figures:
 def _summary(errors: Errors) -> pd.DataFrame:
     lines = []
     for name, parts in errors.parts.items():
-        variance = parts[list(PARTS)].sum(axis=1)
+        variance = parts["variance"]
         estimate = errors.totals.total if name == NATION else errors.totals.tables[name]["estimate"]
         lines.append(
             {
                 "table": name.replace(",", " by ") or "nation",
                 "cells": len(parts),
-                "relative error": np.median(np.sqrt(variance.clip(lower=0)) / estimate),
+                "relative error": np.median(np.sqrt(variance) / estimate),
                 **parts[list(PARTS)].div(variance.where(variance > 0), axis=0).mean(),
                 "degrees of freedom": parts["degrees_of_freedom"].median(),
             }

@@ -20,6 +20,7 @@ from fullcount.simulation.exercises import (
     EXERCISES,
     OVERCOVERAGE,
     PERSONS,
+    estimate_file,
     parameter_file,
 )
 from fullcount.simulation.geography import draw_output_areas, draw_sample
@@ -29,6 +30,7 @@ from fullcount.threads import each, workers
 
 ROW_GROUP = 120_000
 TRUTH = "truth"
+ESTIMATE = "estimate.yaml"
 TRUTH_DOMAINS: dict[Unit, tuple[str, ...]] = {
     "persons": ("age_sex", "tenure"),
     "households": ("tenure",),
@@ -66,6 +68,7 @@ def simulate_country(settings: Country, folder: Path) -> SimulatedCountry:
         _write_truth(truth, draft / TRUTH)
         for one in exercises:
             (draft / f"{one.name}.yaml").write_text(parameter_file(one, settings), encoding="utf-8")
+        (draft / ESTIMATE).write_text(estimate_file(settings), encoding="utf-8")
         for file in list(draft.iterdir()):
             file.rename(folder / file.name)
     responses = pq.read_table(folder / PERSONS.linked, columns=["in_survey"])["in_survey"]
@@ -107,7 +110,7 @@ def _output_areas(settings: Country) -> Records:
 
 def _make_room(folder: Path) -> None:
     names = {name for one in EXERCISES for name in (one.linked, one.census, f"{one.name}.yaml")}
-    if taken := sorted(name for name in (*names, TRUTH) if (folder / name).exists()):
+    if taken := sorted(name for name in (*names, ESTIMATE, TRUTH) if (folder / name).exists()):
         raise ParameterError(
             f"{folder} already holds {taken[0]}, and a simulation overwrites nothing. "
             "Name another folder, or empty this one."

@@ -107,6 +107,33 @@ def parameter_file(exercise: Exercise, settings: Country) -> str:
         ("domains:", "one table of totals for each"),
         *((f"  - {_listed(domain)}", "") for domain in exercise.domains),
     ]
+    return _commented(lines)
+
+
+def estimate_file(settings: Country) -> str:
+    """Return the text of the file that combines the person and overcoverage exercises."""
+    over = (f"overcoverage: {OVERCOVERAGE.name}", "")
+    return _commented(
+        [
+            ("# The population, from the branches below. Select them first.", ""),
+            (
+                "# The data are simulated. Run: fullcount estimate estimate.yaml",
+                "",
+            ),
+            (f"undercoverage: {PERSONS.name}", "a branch's name"),
+            *([over] if settings.duplicate_rate > 0 else []),
+            (f"# communal: {COMMUNAL.name}", "adds communal residents"),
+            (f"# households: {HOUSEHOLDS.name}", "adds totals of households"),
+            ("data:", ""),
+            (f"  census: {PERSONS.census}", ""),
+            ("  id: person_id", "kept beside each record's weight"),
+            ("domains:", "one table of totals for each"),
+            *((f"  - {_listed(domain)}", "") for domain in OVERCOVERAGE.domains),
+        ]
+    )
+
+
+def _commented(lines: list[tuple[str, str]]) -> str:
     return "".join(f"{line:<40} # {note}\n" if note else f"{line}\n" for line, note in lines)
 
 

@@ -1,0 +1,101 @@
+"""What one model adds to a total's variance, besides its share of the replicates'."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fullcount.arrays import Floats
+from fullcount.estimation.areas import AreaErrors
+from fullcount.estimation.domains import Domain
+from fullcount.estimation.intervals import ratio
+from fullcount.estimation.replicates import Bootstrap
+from fullcount.estimation.rescoring import ReplicateTally
+from fullcount.estimation.residuals import Residuals, has_levels, place_rows
+from fullcount.models.cells import patterns
+from fullcount.models.rows import sums_by
+from fullcount.tables.prepared import Survey
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """The `census`, `shrinkage` and `overlap` parts of each cell's variance.
+
+    `survey` is that part as the model expects it, and `doubt` is one over its degrees of freedom.
+    `curvature` is the total's second derivative in the log odds, over the first one's square.
+    """
+
+    census: Floats
+    shrinkage: Floats
+    overlap: Floats
+    survey: Floats
+    doubt: Floats
+    curvature: Floats
+
+
+class ModelErrors:
+    """One coverage of a tally, beside its survey."""
+
+    def __init__(
+        self, tally: ReplicateTally, index: int, survey: Survey, bootstrap: Bootstrap
+    ) -> None:
+        self.tally, self.index, self.bootstrap = tally, index, bootstrap
+        self.side = side = tally.sides[index]
+        self.residuals = Residuals.of(side.composite, survey)
+        area = side.composite.area
+        self.areas = AreaErrors(self.residuals, side.census.levels[area]) if area else None
+        if area:
+            labels = pd.DataFrame({area: side.census.levels[area]})
+            self.area_freedom = self._freedom(labels)
+
+    def parts(self, domain: Domain, table: pd.DataFrame) -> Parts:
+        arrays, residuals = domain.crossing.arrays, self.residuals
+        shared = [name for name in domain.columns if has_levels(residuals.survey, name)]
+        inflation = residuals.design_effect([residuals.codes(name) for name in shared])
+        census = inflation * domain.variance(arrays[f"census {self.index}"])
+        shrinkage = domain.changes(arrays[f"misfit {self.index}"]) ** 2
+        gradient = domain.changes(arrays[f"gradient {self.index}"])
+        effects, expected, doubt = np.zeros((3, len(table)))
+        if self.areas is None:
+            fixed = np.sum((gradient @ residuals.model.covariance) * gradient, axis=1)
+        else:
+            by_area = domain.changes(self.tally.by_area[domain.crossing, self.index])
+            fixed, effects, pulled = self.areas.split(gradient, by_area)
+            shrinkage, effects = shrinkage + pulled, self.areas.design_effect * effects
+            own = self.areas.own_sampling(by_area)
+            expected, doubt = own.sum(axis=1), (own * own) @ (1 / self.area_freedom)
+        fixed = inflation * np.maximum(fixed, 0)
+        modelled = [name for name in shared if name in residuals.model.variables]
+        doubt = doubt + fixed**2 / self._freedom(table[modelled])
+        covariance = self._sampling_fraction(table, shared) * (fixed + effects)
+        overlap = 2 * np.minimum(covariance, census)
+        expected = expected + fixed
+        doubt = ratio(doubt, expected**2)
+        records, correct = domain.plain("census"), domain.plain("correct")
+        if local := self.side.composite.local:  # these rest on their own areas' clusters alone
+            areas = pd.DataFrame({self.side.composite.area: [one.area for one in local]})
+            share = domain.plain(f"local {self.index}") / records
+            doubt = np.maximum(doubt, share**2 / self._freedom(areas).min())
+        if self.side.overcoverage:
+            curvature = ratio(records - 2 * correct, correct * (records - correct))
+        else:
+            curvature = ratio(np.ones(len(table)), domain.plain("estimate") - correct)
+        return Parts(census, shrinkage, overlap, expected, doubt, curvature)
+
+    def _sampling_fraction(self, table: pd.DataFrame, columns: list[str]) -> Floats:
+        size = table["census" if self.side.overcoverage else "estimate"]
+        whole = (
+            size.groupby([table[n] for n in columns]).transform("sum") if columns else size.sum()
+        )
+        cells, places = place_rows(self.residuals.survey, table[columns])
+        weights = self.residuals.rows.weights
+        sampled = sums_by(cells[self.residuals.source], weights, int(places.max()) + 1)[places]
+        return np.asarray(np.minimum(sampled / whole, 1))
+
+    def _freedom(self, labels: pd.DataFrame) -> Floats:
+        """The clusters that have rows in each cell, less their share of the strata."""
+        bootstrap, (cells, places) = self.bootstrap, place_rows(self.residuals.survey, labels)
+        first = patterns([cells, bootstrap.cluster])[1]
+        each = (1 - 1 / np.bincount(bootstrap.stratum))[bootstrap.stratum]
+        freedom = sums_by(cells[first], each[bootstrap.cluster[first]], int(places.max()) + 1)
+        return np.where(freedom > 0, np.maximum(freedom, 1), bootstrap.degrees_of_freedom)[places]
