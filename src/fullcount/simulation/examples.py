@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from fullcount.errors import ParameterError
 from fullcount.params.simulation import Country
 from fullcount.simulation.country import SimulatedCountry, simulate_country
@@ -22,3 +24,10 @@ def write_examples(settings: Country, folder: Path, quick: bool = False) -> Simu
     people = min(max(settings.people, REGISTER_PEOPLE[0]), REGISTER_PEOPLE[1])
     imputation = write_register(folder, people, seed=settings.seed, quick=quick)
     return replace(country, parameters=country.parameters | {"imputation": imputation})
+
+
+def true_education(folder: Path) -> pd.Series:
+    """The true number of people at each level of education in the folder's register."""
+    return (
+        pd.read_parquet(folder / "register_truth.parquet")["education"].astype(str).value_counts()
+    )
