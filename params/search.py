@@ -95,7 +95,9 @@ class CrossValidation(Section):
 
     folds: int = Field(5, ge=2, le=20)
     """The number of folds."""
-    grid: list[Level | Setting] = Field([0.05, 0.01, 1e-3, 1e-4, 1e-6], min_length=1, max_length=50)
+    grid: list[Level | Setting] = Field(
+        [0.05, 0.01, 1e-3, 1e-4, 1e-6, 1e-9], min_length=1, max_length=50
+    )
     """The settings to compare. A bare number is both the entry and the stay level."""
     model: Literal["best", "logistic", "mixed"] = "best"
     """The kind of model to choose."""

@@ -122,8 +122,8 @@ def test_a_term_that_separates_in_one_fold_is_removed_there_and_logged(tmp_path)
     cell = frame.index[(frame["a"] == "own") & (frame["htc"] == 1)]
     frame.loc[cell, "y"] = (cell != cell[0]).astype(int)
     steps = Stages.of(tmp_path, frame).choice.fold_steps
-    bans = steps[(steps["term"] == "a:htc") & (steps["action"] == "ban")]
-    assert bans["fold"].nunique() == 1 and set(bans["cause"]) == {"separation"}
+    bans = steps[(steps["term"] == "a:htc") & (steps["cause"] == "separation")]
+    assert bans["fold"].nunique() == 1 and set(bans["action"]) == {"ban"}
 
 
 def test_terms_are_forced_in_and_out(tmp_path):

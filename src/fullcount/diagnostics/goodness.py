@@ -158,10 +158,12 @@ def _pool(
 ) -> Patterns:
     if frame.empty:
         raise DataError("The data have no rows.")
+    if weights is design_weights is None and not held_out:
+        weights, design_weights = model.weights, model.design_weights
     rows = replace(
         model.design(frame).rows,
         outcome=frames.outcome_of(frame, model.outcome),
-        weights=frames._weights(frame, weights, design_weights),
+        weights=frames.weights_of(frame, weights, design_weights),
     )
     if model.area is not None:
         rows = rows.by_area(model.area, model.area.lookup(frame))[0]
@@ -171,7 +173,7 @@ def _pool(
     value -= np.sum(pooled.precision * model.effects**2 + shrinkage) / 2
     if not held_out and not np.isclose(value, model.log_likelihood, rtol=1e-8, atol=1e-6):
         raise DataError(
-            "The model was not fitted to these rows with these weights. Give the fit's `weights` "
-            "or `design_weights`, or set `held_out=True` for other rows."
+            "The model was not fitted to these rows with these weights. Give the rows of the fit, "
+            "or set `held_out=True` for other rows."
         )
     return pooled

@@ -57,7 +57,7 @@ def code_frame(
         {name: variable for name, (variable, _) in coded.items()},
         {name: values for name, (_, values) in coded.items()},
         outcome_of(frame, formula.outcome),
-        _weights(frame, weights, design_weights),
+        weights_of(frame, weights, design_weights),
     )
     cells = prod(len(variable.levels) or len(rows) for variable in rows.variables.values())
     if area is not None:
@@ -73,7 +73,7 @@ def outcome_of(frame: pd.DataFrame, name: str) -> Floats:
     return outcome
 
 
-def _weights(frame: pd.DataFrame, counts: str | None, design: str | None) -> Floats:
+def weights_of(frame: pd.DataFrame, counts: str | None, design: str | None) -> Floats:
     if counts is not None and design is not None:
         raise ParameterError("Give `weights` or `design_weights`, not both.")
     name = design if counts is None else counts

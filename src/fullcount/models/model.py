@@ -38,7 +38,8 @@ class Model:
     """A logistic model, with a random intercept if it has an `area`.
 
     `beta`, `covariance` and `probe` are on the internal, standardised scale; see `coefficients`
-    for the user's. `log_likelihood` is the Laplace marginal one in a mixed model.
+    for the user's. `log_likelihood` is the Laplace marginal one in a mixed model. `weights` and
+    `design_weights` name the column that `fit` was given.
     """
 
     outcome: str
@@ -54,6 +55,8 @@ class Model:
     sigma: float
     effects: Floats
     area_information: Floats
+    weights: str | None = None
+    design_weights: str | None = None
 
     @classmethod
     def from_fit(cls, outcome: str, fit: Fit, area: Variable | None = None) -> "Model":

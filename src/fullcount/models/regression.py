@@ -61,7 +61,7 @@ def fit(
         fitted = _sound(rows, fit_logistic(design))
         if random_intercept is not None:
             fitted = _sound(rows, fit_mixed(design, fitted))
-        return _model(parsed, rows, fitted, design_weights)
+        return _model(parsed, rows, fitted, weights, design_weights)
 
 
 def term_tests(
@@ -127,7 +127,7 @@ def stepwise(
     with serial_blas():
         forced = [rows.term(term) for term in parsed.terms]
         chosen, path = search.run(_sound(rows, search.fit(forced)), names, enter, stay)
-        model = _model(parsed, rows, _sound(rows, chosen), design_weights)
+        model = _model(parsed, rows, _sound(rows, chosen), weights, design_weights)
     entered = {step.term: index for index, step in enumerate(path) if step.action == "enter"}
     added = sorted(set(chosen.terms) - set(forced), key=entered.__getitem__)
     return Stepwise([names[term] for term in (*forced, *added)], path_table(path, names), model)
@@ -168,8 +168,11 @@ def _spellings(rows: Rows, formulas: Sequence[Formula]) -> dict[Term, str]:
     return names
 
 
-def _model(formula: Formula, rows: Rows, fitted: Fit, design_weights: str | None) -> Model:
+def _model(
+    formula: Formula, rows: Rows, fitted: Fit, weights: str | None, design_weights: str | None
+) -> Model:
     model = Model.from_fit(str(formula.outcome), fitted, rows.area)
+    model = replace(model, weights=weights, design_weights=design_weights)
     if design_weights is None:
         return model
     return replace(model, covariance=sandwich(Design(rows, fitted.layout), fitted))

@@ -75,7 +75,7 @@ def _draw_marks(
             key = _heat(axes, mark, labels, threshold), mark.name
             continue
         if isinstance(mark, Density):
-            key = _density(axes, mark, plot, threshold), "records"
+            key = _density(axes, mark, plot, threshold), "count"
             continue
         if isinstance(mark, Rule):
             style: Any = {"color": _GREY, "linewidth": 0.9, "linestyle": "--"}

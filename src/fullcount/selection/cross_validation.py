@@ -22,7 +22,7 @@ from fullcount.tables.prepared import Survey
 from fullcount.threads import serial_blas
 
 OPTION = ["setting", "model", "pruned"]
-_FIGURES = [
+FIGURES = [
     "loss",
     "conditional_loss",
     "weight_mean",
@@ -76,10 +76,10 @@ def run_fold(
                 for pruned in (False, True) if selector.mixed and setting else (False,):
                     fit = selected.fits.get((kind, pruned))
                     terms = [name_of(term) for term in fit.terms if len(term) > 1] if fit else []
-                    figures = score(fit) if fit else [np.nan] * len(_FIGURES)
+                    figures = score(fit) if fit else [np.nan] * len(FIGURES)
                     cause = "" if fit else selected.rejected
                     lines.append((label, kind, pruned, *figures, " + ".join(terms), cause))
-    losses = pd.DataFrame(lines, columns=[*OPTION, *_FIGURES, "interactions", "rejected"])
+    losses = pd.DataFrame(lines, columns=[*OPTION, *FIGURES, "interactions", "rejected"])
     return Fold(number, float(held_out.weights.sum()), losses, pd.concat(steps, ignore_index=True))
 
 

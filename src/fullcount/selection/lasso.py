@@ -179,7 +179,7 @@ def _path(figures: Floats, sizes: Floats, kind: str) -> pd.DataFrame:
     """Compare the penalties as stage 5 compares settings. `figures` is by penalty, then fold."""
     labels = {"setting": range(len(figures)), "model": kind, "pruned": False, "rejected": ""}
     tables = [
-        pd.DataFrame(figures[:, fold], columns=cross_validation._FIGURES).assign(**labels)
+        pd.DataFrame(figures[:, fold], columns=cross_validation.FIGURES).assign(**labels)
         for fold in range(len(sizes))
     ]
     return compare_settings(
