@@ -8,6 +8,9 @@ import pandas as pd
 from scipy.special import expit
 
 import fullcount as fc
+from fullcount.estimation.refits import batches_of, refit, survey_bootstrap
+from fullcount.estimation.variance import estimate_errors
+from fullcount.params.estimation import Variance
 from fullcount.params.selection import Selection
 from fullcount.tables.arguments import stage_arguments
 from fullcount.tables.census import prepare_census
@@ -61,3 +64,11 @@ def prepared(folder, survey, census, domains=(), outcome="counted", design=DESIG
 def fitted(survey, terms="tenure * age + tenure * x", mixed=True):
     area = survey.design.area if mixed else None
     return fc.fit(survey.frame, f"{survey.outcome} ~ {terms}", random_intercept=area)
+
+
+def errors_of(composite, survey, census, domains=(), replicates=40, overlap=True, **more):
+    """Stage 7 for an undercoverage model."""
+    bootstrap, settings = survey_bootstrap(survey, 1, 0.5), Variance(overlap=overlap)
+    refits = [refit(composite, survey, bootstrap, *batch) for batch in batches_of(replicates)]
+    sides = [composite], [False], [census], [survey], [bootstrap], [refits]
+    return estimate_errors(*sides, domains, settings, **more)

@@ -13,7 +13,7 @@ from scipy.special import chdtrc, chdtri, expit, log_expit, stdtr
 
 from fullcount.arrays import Floats, Integers
 from fullcount.estimation.composite import Composite
-from fullcount.estimation.residuals import Residuals, fitted_rows
+from fullcount.estimation.residuals import Residuals, cell_numbers, fitted_rows
 from fullcount.models.design import Block, Design
 from fullcount.models.kernels import area_modes
 from fullcount.models.layout import Layout
@@ -30,6 +30,7 @@ from fullcount.threads import each, serial_blas
 
 OVERALL = "(overall level)"
 LEAST_CLUSTERS = 3
+LEAST_ROWS = 20
 CLOSER_LOOKS = 5  # areas, for each variable, whose leverage is allowed for
 FLAT = 1e4  # a variance that leaves an offset free, yet finite in a cell with one outcome
 TESTS = ["area", "variable", "respondents", "statistic", "df", "p_value"]
@@ -107,7 +108,8 @@ def find_misfits(
     if without and not _speaks_for(without.main, whole.rows):
         without = None
     table = pd.concat([*lines, tests.drop_duplicates("area")], ignore_index=True)
-    influence = _influence(whole, chosen, overcoverage) if without else 0.0
+    failed_on = {name for misfit in flagged for name in misfit.variables}
+    influence = _influence(whole, chosen, failed_on, overcoverage) if without else 0.0
     return Misfits(tuple(flagged), table, limit, without, influence, len(failed) > 0)
 
 
@@ -240,13 +242,19 @@ def _speaks_for(model: Model, rows: Rows) -> bool:
     return bool(np.abs(Design(rows, model.layout).predictor(model.probe)).max() <= ESTIMABLE)
 
 
-def _influence(whole: Residuals, rest: Residuals, overcoverage: bool) -> float:
-    """The respondents who are in the census stand in for their areas' census records."""
+def _influence(whole: Residuals, rest: Residuals, names: set[str], overcoverage: bool) -> float:
+    """The largest move in another area's total, overall or at a level of a variable that failed.
+
+    Area effects can hold an area's total still while its parts move. The respondents stand in for
+    their areas' census records.
+    """
     rows, before = rest.rows, np.empty(len(whole.survey.frame))
     assert rows.areas is not None
     before[whole.source] = whole.eta
-    old, new = (
-        sums_by(rows.areas, expit(eta) if overcoverage else rows.outcome / expit(eta))
-        for eta in (before[rest.source], rest.eta)
-    )
-    return float(np.abs(new[old > 0] / old[old > 0] - 1).max(initial=0.0))
+    weights = [expit(eta) ** (1 if overcoverage else -1) for eta in (before[rest.source], rest.eta)]
+    largest = 0.0
+    for keys in [[], *([rows.columns[name]] for name in names)]:
+        cells = cell_numbers([rows.areas, *keys], len(rows))
+        old, new = (sums_by(cells, rows.outcome * weight) for weight in weights)
+        largest = np.abs(new / np.maximum(old, 1) - 1).max(initial=largest, where=old >= LEAST_ROWS)
+    return float(largest)

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 from fullcount.arrays import Floats
-from fullcount.diagnostics.local_fit import Misfit, Misfits
+from fullcount.diagnostics.local_fit import LEAST_ROWS, Misfit, Misfits
 from fullcount.errors import DataError
 from fullcount.estimation.composite import Composite, LocalModel
 from fullcount.estimation.residuals import Residuals, cell_numbers, fitted_rows, local_weights
@@ -32,7 +32,6 @@ from fullcount.threads import each, serial_blas
 
 MOST_LEVELS = 5
 LEAST_OF_EACH = 10  # respondents with each outcome, in a level and for each coefficient
-LEAST_ROWS = 20
 RATES = ["area", "variable", "level", "respondents", "observed", "before", "after"]
 
 
