@@ -1,5 +1,6 @@
 """Where submitted stages run: on threads, or on the workers of a Dask scheduler."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -41,6 +42,9 @@ def _dask_runner(address: str, stack: ExitStack) -> TaskRunner[Any]:
         raise ParameterError(
             f"`runner`: no Dask scheduler answers at {address}. Start it, or set `runner: threads`."
         ) from None
+
+    if not client.nthreads():
+        logging.getLogger(__name__).warning("%s has no worker yet. The run waits for one.", address)
 
     def collect_records() -> None:
         with suppress(OSError):

@@ -25,6 +25,7 @@ from fullcount.flows.server import HOST, prefect_home
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 _DRAIN_SECONDS = 60
+_TRIES = 8
 _SETTINGS = {
     "API_BASE_PATH": "/api",
     "CSRF_PROTECTION_ENABLED": "false",
@@ -78,6 +79,41 @@ def enclosed(application: Application) -> Application:
     return checked
 
 
+def patient(application: Application) -> Application:
+    """Ask again when SQLite is busy. Prefect's client does so itself, but its UI does not."""
+
+    async def retried(scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "http":
+            return await application(scope, receive, send)
+        heard: list[Any] = []
+        unheard: list[Any] = []
+        tries, busy = 0, True
+
+        async def hear() -> Any:
+            if unheard:
+                return unheard.pop(0)
+            heard.append(await receive())
+            return heard[-1]
+
+        async def answer(message: Any) -> None:
+            nonlocal busy
+            busy |= message.get("status") == 503 and tries < _TRIES
+            if not busy:
+                await send(message)
+
+        while busy:
+            await asyncio.sleep(0.1 * tries)
+            tries, busy, unheard = tries + 1, False, list(heard)
+            try:
+                await application(scope | {"headers": list(scope["headers"])}, hear, answer)
+            except Exception:
+                if not busy:  # the framework raises a fault again once it has answered
+                    raise
+        return None
+
+    return retried
+
+
 def _noting_flow_runs(application: Application, flow_runs: set[UUID]) -> Application:
     """Collect the flow runs whose state is set through this server."""
 
@@ -124,7 +160,7 @@ async def _serve(
     flow_runs: set[UUID] = set()
     server = uvicorn.Server(
         uvicorn.Config(
-            enclosed(_noting_flow_runs(application, flow_runs)),
+            enclosed(_noting_flow_runs(patient(application) if whole else application, flow_runs)),
             lifespan="off",
             log_config=None,
             access_log=False,

@@ -15,6 +15,8 @@ COMMANDS = {
     "accuracy": ("fullcount.cli.accuracy:accuracy", "Measure the error of classified figures."),
     "augment": ("fullcount.cli.augment:augment", "Add proxy reports to a survey."),
     "impute": ("fullcount.cli.impute:impute", "Complete a register from a weighted survey."),
+    "production": ("fullcount.cli.production:production", "Run every part, and make a release."),
+    "serve": ("fullcount.cli.serve:serve", "Start Prefect's server, UI, worker and schedule."),
     "branches": ("fullcount.cli.branches:branches", "Draw the tree of branches in a workspace."),
     "compare": ("fullcount.cli.compare:compare", "Compare branches, here and as a page."),
     "pool": ("fullcount.cli.pool:pool", "List the revision pool, and work its entries."),

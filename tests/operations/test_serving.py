@@ -1,0 +1,217 @@
+"""One real `fullcount serve`, used as an office would. The last test stops it."""
+
+import os
+import signal
+import sqlite3
+import threading
+import time
+from contextlib import closing
+
+import httpx
+import pytest
+from filelock import FileLock
+
+from fullcount.workspace.branches import find_branch
+from fullcount.workspace.folder import Workspace
+
+pytestmark = [
+    pytest.mark.xdist_group("operations-serving"),
+    pytest.mark.skipif(os.name != "posix", reason="needs signals"),
+]
+
+
+class Served:
+    def __init__(self, office):
+        self.office, self.home = office, office.folder.parent / "prefect"
+        office.environment["PREFECT_HOME"] = str(self.home)
+        office.run("fullcount", "select", "under.yaml", "--branch", "earlier")
+        self.earlier_addresses = office.addresses()
+        (office.folder / "production.yaml").write_text("imputation: imputation.yaml")
+        self.port = office.free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.process = office.start("fullcount", "serve", "--port", self.port)
+        office.hear(self.process, "Ready.")
+        self.password = (self.home / "fullcount-password").read_text().strip()
+        self.api = httpx.Client(
+            base_url=f"{self.url}/api",
+            auth=tuple(self.password.split(":")),
+            trust_env=False,
+            timeout=60,
+        )
+
+    def get(self, path):
+        return self.api.get(path).raise_for_status().json()
+
+    def post(self, path, **body):
+        return self.api.post(path, json=body).raise_for_status().json()
+
+    def deployment(self, name):
+        return self.get(f"/deployments/name/{name}")
+
+    def submit(self, name, **parameters):
+        path = f"/deployments/{self.deployment(name)['id']}/create_flow_run"
+        return self.post(path, parameters=parameters)["id"]
+
+    def state(self, run):
+        return self.get(f"/flow_runs/{run}")["state"]
+
+    def finish(self, run):
+        self.office.until(lambda: self.state(run)["type"] in ("COMPLETED", "FAILED", "CRASHED"))
+        assert self.state(run)["type"] == "COMPLETED", self.state(run)["message"]
+
+    def branch(self, name):
+        return find_branch(Workspace.open(self.office.workspace), name)
+
+
+@pytest.fixture(scope="module")
+def served(office):
+    made = Served(office)
+    with made.api:
+        yield made
+
+
+def ran(branch):
+    return {name for name, stage in branch.stages.items() if not stage["reused"]}
+
+
+def test_a_run_and_its_private_server_use_only_loopback(served):
+    seen = served.earlier_addresses
+    assert {host for _, _, host in seen} <= {"127.0.0.1", "::1"}
+    assert {"socket.bind", "socket.connect"} <= {event for _, event, _ in seen}
+    assert len({process for process, _, _ in seen}) >= 2
+
+
+def test_a_run_made_earlier_is_shown_with_its_stages_and_artifacts(served):
+    earlier = served.branch("earlier")
+    run = served.get(f"/flow_runs/{earlier.flow_run}")
+    assert (run["name"], run["state_type"]) == ("earlier", "COMPLETED")
+    assert {"branch:earlier", "exercise:person-undercoverage"} <= set(run["tags"])
+    chosen = {"flow_runs": {"id": {"any_": [earlier.flow_run]}}}
+    assert {task["name"] for task in served.post("/task_runs/filter", **chosen)} == {
+        *earlier.stages
+    }
+    keys = [artifact["key"] for artifact in served.post("/artifacts/filter", **chosen)]
+    for stage in range(1, 9):
+        assert any(key.startswith(f"earlier-stage-{stage}-") for key in keys), stage
+
+
+def test_every_flow_is_deployed_with_help_for_each_argument(served):
+    for name in ("production", "select", "estimate", "impute", "accuracy", "augment", "demo"):
+        deployment = served.deployment(f"{name}/{name}")
+        assert deployment["parameters"]["workspace"] == str(served.office.workspace)
+        fields = deployment["parameter_openapi_schema"]["properties"]
+        assert all(field.get("description") for field in fields.values()), name
+        assert len(deployment["schedules"]) == (name == "production")
+    assert "people" in fields
+
+
+def test_the_server_wants_its_password_and_its_own_origin(served):
+    api = served.api
+    assert api.post("/flows/filter", auth=None).status_code == 401
+    assert (served.home / "fullcount-password").stat().st_mode & 0o777 == 0o600
+    assert served.password not in served.process.said()
+    assert api.post("/flows/filter", headers={"Origin": served.url}).status_code == 200
+    tunnel = {"Origin": "http://localhost:9", "Host": "localhost:9"}
+    assert api.post("/flows/filter", headers=tunnel).status_code == 200
+    rebound = {"Origin": "http://page.invalid", "Host": "page.invalid"}
+    for headers in [rebound, {"Origin": "http://localhost:9"}, {"Origin": "null"}]:
+        assert api.post("/flows/filter", headers=headers).status_code == 403
+
+
+def test_a_form_is_taken_while_the_database_is_busy(served):
+    path = f"/deployments/{served.deployment('demo/demo')['id']}/create_flow_run"
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
+    with closing(sqlite3.connect(served.home / "prefect.db", 60, check_same_thread=False)) as other:
+        other.execute("begin immediate")
+        release = threading.Timer(0.5, other.commit)
+        release.start()
+        run = served.post(path, parameters={"people": 5000}, state=later)
+        release.join()
+    assert run["parameters"]["people"] == 5000
+    assert len(served.post("/flow_runs/filter", deployments={"name": {"any_": ["demo"]}})) == 1
+
+
+def test_a_second_server_is_refused(served):
+    run = served.office.run
+    assert "Give another --port" in run("fullcount", "serve", "--port", served.port, status=2)
+    assert "set PREFECT_HOME" in run("fullcount", "serve", "--port", 0, status=2)
+
+
+def test_a_form_follows_its_file(served):
+    file = served.office.folder / "over.yaml"
+    assert served.deployment("select/over")["parameters"]["parameters"]["seed"] != 7
+    text = file.read_text()
+    file.write_text(text + "sede: 7\n")
+    served.office.hear(served.process, "Did you mean `seed`?")
+    file.write_text(text + "seed: 7\n")
+    served.office.until(
+        lambda: served.deployment("select/over")["parameters"]["parameters"]["seed"] == 7
+    )
+
+
+def test_a_rerun_with_a_changed_parameter_reuses_the_earlier_stages(served):
+    parameters = served.deployment("select/under")["parameters"]["parameters"]
+    parameters["cross_validation"]["grid"] = [0.001]
+    parameters["data"]["linked"] = "persons-linked.parquet"  # from the served folder
+    served.finish(served.submit("select/under", parameters=parameters, branch="strict", stages="5"))
+    strict = served.branch("strict")
+    assert strict.parameters["cross_validation"]["grid"] == [0.001]
+    assert "stage-5-fold-1" in ran(strict)
+    assert not [name for name in ran(strict) if name[:7] in [f"stage-{n}" for n in range(1, 5)]]
+
+
+def test_a_rerun_starts_from_the_form_in_a_browser(served, browse):
+    with browse() as page:
+        page.goto(served.url)
+        page.locator("input[type=password]").fill(served.password)
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/dashboard*")
+        form = f"/v2/deployments/deployment/{served.deployment('select/under')['id']}/run"
+        page.goto(served.url + form)
+        page.get_by_text("Stage 4 fits a triple only if").wait_for()
+        page.get_by_role("textbox", name="stages").fill("1-5")
+        page.get_by_role("spinbutton", name="triple_screen").fill("0.5")
+        page.wait_for_timeout(500)
+        with page.expect_response("**/create_flow_run") as answer:
+            page.get_by_role("button", name="Submit").click()
+        run = answer.value.json()["id"]
+        assert not [
+            url for url in page.requests if not url.startswith((served.url, "data:", "blob:"))
+        ]
+    served.finish(run)
+    rerun, earlier = served.branch("person-undercoverage"), served.branch("earlier")
+    changed = earlier.parameters["interactions"] | {"triple_screen": 0.5}
+    assert rerun.parameters == earlier.parameters | {"interactions": changed}
+    assert "stage-4-interactions" in ran(rerun)
+    assert not {"stage-1-load", "stage-2-survey", "stage-3-main-effects"} & ran(rerun)
+
+
+def test_the_schedule_fires_and_makes_a_release(served):
+    id = served.deployment("production/production")["id"]
+    soon = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time() + 8))
+    once = {"schedule": {"rrule": f"DTSTART:{soon}\nRRULE:FREQ=DAILY;COUNT=1"}, "slug": "nightly"}
+    served.api.patch(f"/deployments/{id}", json={"schedules": [once]}).raise_for_status()
+    chosen = {"deployments": {"id": {"any_": [id]}}}
+    (run,) = served.office.until(lambda: served.post("/flow_runs/filter", **chosen))
+    assert run["auto_scheduled"]
+    served.finish(run["id"])
+    release = served.branch("production")
+    assert release.flow_run == run["id"]
+    assert (release.folder / "imputation" / "imputed.parquet").is_file()
+
+
+def test_ctrl_c_ends_the_server_the_worker_and_a_run_in_progress(served):
+    office = served.office
+    with FileLock(Workspace.create(office.workspace).folder("locks") / "production"):
+        run = served.submit("production/production")
+        office.hear(served.process, "This one waits for it.")
+        family = served.process.children(recursive=True)
+        assert len(family) >= 2
+        os.killpg(served.process.pid, signal.SIGINT)
+        assert served.process.wait(120) == 0, served.process.said()
+        assert not [member for member in family if office.alive(member)]
+    assert "Traceback" not in served.process.said()
+    with closing(sqlite3.connect(served.home / "prefect.db")) as database:
+        states = database.execute("select state_type from flow_run where id = ?", [run])
+        assert states.fetchall() == [("CANCELLED",)]
+    assert not office.beyond_loopback()
