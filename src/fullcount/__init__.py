@@ -21,6 +21,8 @@ _HOMES = {
     "fit": "models.regression",
     "goodness_of_fit": "diagnostics.goodness",
     "load": "models.model",
+    "open_branch": "workspace.opened",
+    "run": "flows.files",
     "stepwise": "models.regression",
     "term_tests": "models.regression",
 }
