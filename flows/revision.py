@@ -10,31 +10,24 @@ from typing import Any
 import pandas as pd
 
 from fullcount.errors import DataError, ParameterError
-from fullcount.flows.frame import Run
 from fullcount.params.loading import load_parameters
 from fullcount.params.selection import Selection
 from fullcount.reports.blocks import Section
-from fullcount.reports.revision import proposals_section, trials_section
-from fullcount.selection.candidates import find_census_cells
-from fullcount.selection.interactions import ScreenedInteractions
-from fullcount.selection.main_effects import ChosenEffects
-from fullcount.selection.proposals import check_proposals, proposal_of
+from fullcount.reports.revision import trials_section
+from fullcount.selection.proposals import proposal_of
 from fullcount.selection.sample import Merges
-from fullcount.tables.prepared import Census, Survey
 from fullcount.workspace.branches import Branch, find_branch
 from fullcount.workspace.folder import Workspace
 from fullcount.workspace.merges import merge_override
 from fullcount.workspace.opened import CELLS, OpenBranch
 from fullcount.workspace.pairing import paired_difference, same_term
 from fullcount.workspace.pool import (
-    PROPOSALS,
     TRIAL,
     Entry,
     list_entries,
     proposals_in,
     resolve_entry,
 )
-from fullcount.workspace.stored import Stored
 
 Select = Callable[[Selection, Path, str, str | None, str], Branch]
 """The `select` flow."""
@@ -52,23 +45,6 @@ class Revised:
     def sections(self) -> list[Section]:
         """What the report says of the trials."""
         return [trials_section(pd.DataFrame(self.trials))] if self.trials else []
-
-
-def check_pool(
-    run: Run,
-    parameters: Selection,
-    survey: Stored[Survey],
-    census: Stored[Census] | None,
-    effects: Stored[ChosenEffects],
-    screened: Stored[ScreenedInteractions],
-) -> None:
-    """Put the proposals through the real fit, beside the stages that follow."""
-    if not effects.load().pool and not screened.load().pool:
-        return
-    given = {"census": census, "effects": effects, "settings": parameters.interactions}
-    cells = run.stage("stage-4-pool-cells", find_census_cells, None, **given)
-    stages = {"survey": survey, "effects": effects, "screened": screened, "cells": cells}
-    run.submit(PROPOSALS, check_proposals, proposals_section, checks=parameters.checks, **stages)
 
 
 def revise(

@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from fullcount.flows.frame import Run
 from fullcount.params.selection import Selection
 from fullcount.reports import selection as sections
+from fullcount.reports.revision import proposals_section
 from fullcount.selection.candidates import find_census_cells
 from fullcount.selection.checks import NOT_ESTIMABLE
 from fullcount.selection.choice import Choice, choose_model, confirm_choice
 from fullcount.selection.cross_validation import run_fold
 from fullcount.selection.interactions import ScreenedInteractions, screen_interactions
 from fullcount.selection.main_effects import ChosenEffects, select_main_effects
+from fullcount.selection.proposals import check_proposals
 from fullcount.selection.trouble import Trouble
 from fullcount.tables.prepared import Census, Survey
+from fullcount.workspace.pool import PROPOSALS
 from fullcount.workspace.stored import Stored
 
 CHOICE = "stage-5-choice"
@@ -52,6 +55,9 @@ def interactions(
         **shared,
     )
     _refer(run, "stage-4-interactions", screened.load().pool)
+    if effects.load().pool or screened.load().pool:  # fitted beside the stages that follow
+        given = {"survey": survey, "effects": effects, "screened": screened, "cells": cells}
+        run.submit(PROPOSALS, check_proposals, proposals_section, checks=parameters.checks, **given)
     return screened
 
 

@@ -108,7 +108,6 @@ def _run_stages(
     if 4 not in wanted:
         return
     screened = search.interactions(run, parameters, survey, census, effects)
-    revision.check_pool(run, parameters, survey, census, effects, screened)
     found.evidence["interactions"] = screened.load().table
     found.summary["pool"] += len(screened.load().pool)
     if 5 not in wanted:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from fullcount.errors import ParameterError
-from fullcount.params.loading import _read, load_parameters
+from fullcount.params.loading import load_parameters, read_tree
 from fullcount.params.selection import Selection
 
 MAX_ALTERNATIVES = 50
@@ -35,7 +35,7 @@ def read_selection(
 
     parameters, listed = load()
     # Read again as typed, so that each value takes the type of the parameter that it changes.
-    typed = _read(file).get("alternatives")
+    typed = read_tree(file).get("alternatives")
     if listed and not (isinstance(typed, list) and len(typed) == len(listed)):
         raise ParameterError(f"List the `alternatives` in {file}, and not with --set.")
     alternatives: dict[str, Selection] = {}

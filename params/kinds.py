@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fullcount.errors import ParameterError
-from fullcount.params.loading import _read, load_parameters
+from fullcount.params.loading import load_parameters, read_tree
 from fullcount.params.section import Section
 
 KINDS = {
@@ -31,7 +31,7 @@ def model_of(kind: str) -> type[Section]:
 
 def kind_of(file: Path) -> str:
     """Return the command that knows most of the file's keys, so that a misspelt one is no bar."""
-    tree = _read(file)
+    tree = read_tree(file)
     known = {kind: _known(tree, model_of(kind)) for kind in KINDS}
     best = [kind for kind in KINDS if known[kind] == max(known.values())]
     if len(best) > 1:

@@ -53,7 +53,7 @@ def load_parameters(
     home = here if file is None else file.absolute().parent
     layers: list[tuple[str, Any, list[Path]]] = [("the parent branch", base or {}, [here])]
     if file is not None:
-        layers.append((str(file), _read(file), [home]))
+        layers.append((str(file), read_tree(file), [home]))
     for override in overrides:
         tree = _assignment(override) if isinstance(override, str) else override
         layers.append(("--set", tree, [home, here]))
@@ -77,7 +77,8 @@ def load_parameters(
     raise ParameterError("\n".join(lines))
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_tree(file: Path) -> dict[str, Any]:
+    """A parameter file's keys and values, before any type has been applied."""
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_FILE_BYTES + 1)

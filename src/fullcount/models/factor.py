@@ -46,7 +46,8 @@ class Factor:
     def root(self) -> Floats:
         """R, with a row for each column of the matrix, such that R R' is the inverse."""
         result = np.zeros((self.size, self.rank))
-        result[self.kept] = lapack.dtrtri(self.lower.T)[0]
+        if self.rank:
+            result[self.kept] = lapack.dtrtri(self.lower.T)[0]
         return result
 
     def null_space(self, matrix: Floats) -> Floats:
