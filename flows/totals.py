@@ -59,7 +59,9 @@ def find_totals(
     area = survey.load().design.area
     composite = run.stage(MAIN, main_composite, model=model, area=area, weights=weights)
 
-    def score(stage: int) -> Stored[Totals]:
+    def score(stage: int) -> Stored[Totals] | None:
+        if census is None:
+            return None
         return run.stage(
             f"stage-{stage}-totals",
             estimate_totals,
@@ -71,9 +73,13 @@ def find_totals(
             threshold=run.threshold,
         )
 
-    first = totals = census and score(5)
+    first = totals = score(5)
     if 8 in wanted:
-        shared = {"composite": composite, "survey": survey, "checks": parameters.checks}
+        shared: dict[str, Any] = {
+            "composite": composite,
+            "survey": survey,
+            "checks": parameters.checks,
+        }
         shared["settings"] = parameters.local_fit
         misfits = run.stage(
             "stage-8-misfits", find_misfits, misfits_detail, overcoverage=overcoverage, **shared
@@ -93,9 +99,9 @@ def find_totals(
         found.evidence["local_fit"] = misfits.load().tests
         if found.summary["local_models"]:
             composite = remedy.field("composite")
-            totals = census and score(8)
+            totals = score(8)
             found.summary["terms_with_local_models"] = composite.load().main.terms
-        before, after = (stored and stored.load() for stored in (first, totals))
+        before, after = (stored.load() if stored else None for stored in (first, totals))
         found.sections.append(local_section(misfits.load(), remedy.load(), before, after))
     if totals is None:
         return found

@@ -195,3 +195,18 @@ def test_two_surveys_share_the_multipliers_of_the_clusters_that_they_share(tmp_p
         for bootstrap, frame in zip(shared_bootstraps(surveys, loaded, 1, 0.5), frames, strict=True)
     )
     assert (first - second).dropna().abs().max() == 0 and first.nunique() > 2
+
+
+def test_an_area_with_one_cluster_does_not_hide_its_sampling_error(tmp_path):
+    """Each cluster is an area, so the totals' spread over repeated samples is the yardstick."""
+    frame = people(6_000, areas=150, sigma=0.8)
+    design = {"cluster": "cluster", "area": "area", "strata": []}
+    survey, census = prepared(tmp_path, frame, frame, design=design)
+    model = fitted(survey, "tenure")
+    parts = errors_of(Composite.of(model), survey, census, replicates=200).parts[""].iloc[0]
+    p, rng, totals = model.predict(frame), np.random.default_rng(0), []
+    for _ in range(100):
+        again = survey.frame.assign(counted=(rng.random(len(p)) < p).astype(int))
+        totals.append(np.sum(1 / fitted(replace(survey, frame=again), "tenure").predict(frame)))
+    assert parts.survey < 0.5 * np.var(totals)
+    assert parts.survey + parts.absorbed == pytest.approx(np.var(totals), rel=0.35)

@@ -141,7 +141,8 @@ def _contrasts(residuals: Residuals, name: str, weights: Floats) -> tuple[Floats
     assert rows.areas is not None
     codes, shape = rows.columns[name], (len(rows.area_starts) - 1, len(rows.variables[name].levels))
     effects = residuals.design_effects([codes], codes, shape[1])
-    weights = weights / np.maximum(effects, residuals.design_effect([codes]))[codes]
+    pooled = np.average(effects, weights=sums_by(codes, residuals.variance, shape[1]))
+    weights = weights / np.maximum(effects, pooled)[codes]
     eta = residuals.eta + _offsets(rows.areas, shape[0], residuals.eta, rows.outcome, weights)
     cells = rows.areas.astype(np.int64) * shape[1] + codes
     gains, information = _gains(cells, shape[0] * shape[1], eta, rows.outcome, weights)
@@ -178,7 +179,7 @@ def _level(residuals: Residuals, weights: Floats) -> tuple[Floats, Floats, Float
     rows = residuals.rows
     assert rows.areas is not None
     eta, count = residuals.design.predictor(residuals.model.beta), len(rows.area_starts) - 1
-    weights = weights / residuals.design_effect()
+    weights = weights / residuals.clustering
     gains, information = _gains(rows.areas, count, eta, rows.outcome, weights)
     sampled = information > 0
     excess, others = gains - sampled, np.count_nonzero(sampled) - 1

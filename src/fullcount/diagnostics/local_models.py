@@ -103,7 +103,7 @@ def remedy_misfits(
             sample = fitted_rows(model, survey, weights, None)
             rows, frame = sample.rows, survey.frame.take(sample.source)
             before, others, own = (_predict(m, frame) for m in (composite.main, main.main, model))
-            share = settings.share or _share(rows, misfit, own, others, residuals.design_effect())
+            share = settings.share or _share(rows, misfit, own, others, residuals.clustering)
             local.append(LocalModel(misfit.area, model, share))
             fitted = [rows.outcome, before, share * own + (1 - share) * others]
             rates += _rates(misfit.area, rows, fitted, labels)
@@ -124,7 +124,7 @@ def _local_model(residuals: Residuals, misfit: Misfit, weights: Floats, checks: 
                 variables[name] = coarse
                 columns[name] = coarse.codes_of(firsts).astype(np.uint16)[here.columns[name]]
     rows = Rows(variables, columns, here.outcome, here.weights)
-    inflation, rarer = residuals.design_effect(), min(here.outcome.sum(), (1 - here.outcome).sum())
+    inflation, rarer = residuals.clustering, min(here.outcome.sum(), (1 - here.outcome).sum())
 
     def attempt(fit: Fit, name: str) -> Fit | None:
         larger = fit_logistic(Design(rows, Layout(variables, [*fit.terms, (name,)])), fit)

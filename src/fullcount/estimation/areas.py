@@ -9,7 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from fullcount.arrays import Floats
+from fullcount.estimation.intervals import ratio
+from fullcount.estimation.replicates import Bootstrap
 from fullcount.estimation.residuals import Residuals
+from fullcount.models.cells import patterns
 from fullcount.models.rows import sums_by
 
 LARGEST_VARIANCE = 4.0
@@ -23,12 +26,12 @@ class AreaErrors:
     whole inflate, area-level terms deflate, and a small survey often puts at 0.
     """
 
-    def __init__(self, residuals: Residuals, levels: list[str]) -> None:
+    def __init__(self, residuals: Residuals, bootstrap: Bootstrap, levels: list[str]) -> None:
         rows, design, model = residuals.rows, residuals.design, residuals.model
         assert rows.area is not None and rows.areas is not None
-        self.places = places = rows.area.codes_of(levels)
+        places = rows.area.codes_of(levels)
         self.inverse, self.prior = model.covariance, model.sigma**2
-        self.design_effect = residuals.design_effect()
+        self.design_effect = residuals.clustering
 
         def placed(sums: Floats) -> Floats:
             return np.concatenate([sums, np.zeros_like(sums[:1])])[places]
@@ -39,8 +42,30 @@ class AreaErrors:
         self.noise = placed(sums_by(areas, residuals.variance * rows.weights, count))
         self.kept = 1 / (1 + self.prior * self.information)
         self.cross = cross * self.kept[:, None]
-        self.gram = self.cross.T @ self.cross
         self.variance = self._true_variance(placed(sums_by(areas, residuals.residual, count)))
+        self.absorbed = placed(self._absorbed(residuals, bootstrap))
+
+    def _absorbed(self, residuals: Residuals, bootstrap: Bootstrap) -> Floats:
+        """The variance of each area's score, less what the bootstrap is expected to show of it.
+
+        An area's effect takes up part of its clusters' residuals. Contrasts within the area do
+        not mind, but a stratum that spans areas with a cluster or two each does.
+        """
+        rows, variance = residuals.rows, residuals.variance
+        assert rows.areas is not None
+        count, clusters = len(rows.area_starts) - 1, bootstrap.cluster[residuals.source]
+        strata, noise = bootstrap.stratum[clusters], self.design_effect * variance * rows.weights
+        whole, sizes = sums_by(rows.areas, noise, count), np.bincount(bootstrap.stratum)
+        kept = 1 / (1 + self.prior * sums_by(rows.areas, variance, count))
+        shown = np.zeros(count)
+        for units, scale in ((clusters, sizes / (sizes - 1)), (strata, -1 / (sizes - 1))):
+            cells, first = patterns([rows.areas, units])
+            area = rows.areas[first]
+            pull = kept[area] * sums_by(cells, variance)
+            squares = sums_by(cells, noise) * (1 - 2 * self.prior * pull)
+            squares += pull**2 * (self.prior**2 * whole[area] + self.variance)
+            shown += sums_by(area, scale[strata[first]] * squares, count)
+        return np.maximum(whole - shown, 0)
 
     def _true_variance(self, sums: Floats) -> float:
         """The posterior mean under the uniform shrinkage prior, from each area's residual sum.
@@ -49,7 +74,8 @@ class AreaErrors:
         """
         solved, own = self.cross @ self.inverse, self.information * self.kept
         leverage = np.sum(solved * self.cross, axis=1)
-        square = own * (own - 2 * leverage) + np.sum((solved @ self.gram) * solved, axis=1)
+        square = np.sum((solved @ (self.cross.T @ self.cross)) * solved, axis=1)
+        square += own * (own - 2 * leverage)
         free = own - leverage > 1e-6 * own
         if not free.any():
             return self.prior
@@ -57,23 +83,31 @@ class AreaErrors:
         first, square = (own - leverage)[free], square[free]
         noise = inflation * (first - self.prior * square)
         # Area-level terms leave the sums fewer degrees of freedom than there are areas.
-        counts = first**2 / square
-        counts = np.minimum(counts, 1.0)
+        counts = np.minimum(first**2 / square, 1.0)
         spread = noise + _GRID[:, None] * square
         log_density = -0.5 * (np.log(spread) + sums[free] ** 2 / spread) @ counts
         log_density += np.log(_GRID) - 2 * np.log(np.median(noise / square) + _GRID)
         return float(np.average(_GRID, weights=np.exp(log_density - log_density.max())))
 
-    def split(self, gradient: Floats, by_area: sparse.csr_array) -> tuple[Floats, Floats, Floats]:
-        """For each total: a'H^-1 a through the coefficients and through the effects, and the
-        variance of its bias from the effects' pull towards zero."""
-        through = by_area @ self.cross
-        rest = gradient - self.prior * through
-        solved = rest @ self.inverse
-        squares, kept = by_area * by_area, by_area @ (self.cross * self.kept[:, None])
-        bias = squares @ self.kept**2 + np.sum((solved @ self.gram - 2 * kept) * solved, axis=1)
-        effects = squares @ (self.prior * self.kept * (self.information > 0))
-        return np.sum(solved * rest, axis=1), effects, self.variance * np.maximum(bias, 0)
+    def split(self, gradient: Floats, by_area: sparse.csr_array) -> tuple[Floats, ...]:
+        """For each total: a'H^-1 a through the coefficients and through the effects; the variance
+        of its bias from the effects' pull towards zero; and the sampling variance absorbed."""
+        rest = gradient - self.prior * (by_area @ self.cross)
+        solved, squares = rest @ self.inverse, by_area * by_area
+
+        def summed(direct: Floats, indirect: Floats) -> Floats:
+            """The sum over areas of (direct a_u + indirect K S^-1 rest)^2."""
+            cross = self.cross * indirect[:, None]
+            mixed = 2 * (by_area @ (cross * direct[:, None])) + solved @ (cross.T @ cross)
+            return np.asarray(np.maximum(squares @ direct**2 + np.sum(mixed * solved, axis=1), 0))
+
+        root = np.sqrt(self.absorbed)
+        return (
+            np.sum(solved * rest, axis=1),
+            squares @ (self.prior * self.kept * (self.information > 0)),
+            self.variance * summed(self.kept, -np.ones(len(root))),
+            summed(root * self.prior * self.kept, ratio(root, self.information)),
+        )
 
     def own_sampling(self, by_area: sparse.csr_array) -> sparse.csr_array:
         """The survey variance that each total gets from each area's own clusters."""

@@ -19,12 +19,13 @@ from fullcount.tables.prepared import Survey
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """The `census`, `shrinkage` and `overlap` parts of each cell's variance.
+    """The `absorbed`, `census`, `shrinkage` and `overlap` parts of each cell's variance.
 
     `survey` is that part as the model expects it, and `doubt` is one over its degrees of freedom.
     `curvature` is the total's second derivative in the log odds, over the first one's square.
     """
 
+    absorbed: Floats
     census: Floats
     shrinkage: Floats
     overlap: Floats
@@ -43,10 +44,10 @@ class ModelErrors:
         self.side = side = tally.sides[index]
         self.residuals = Residuals.of(side.composite, survey)
         area = side.composite.area
-        self.areas = AreaErrors(self.residuals, side.census.levels[area]) if area else None
+        self.areas = None
         if area:
-            labels = pd.DataFrame({area: side.census.levels[area]})
-            self.area_freedom = self._freedom(labels)
+            self.areas = AreaErrors(self.residuals, bootstrap, side.census.levels[area])
+            self.area_freedom = self._freedom(pd.DataFrame({area: side.census.levels[area]}))
 
     def parts(self, domain: Domain, table: pd.DataFrame) -> Parts:
         arrays, residuals = domain.crossing.arrays, self.residuals
@@ -55,12 +56,12 @@ class ModelErrors:
         census = inflation * domain.variance(arrays[f"census {self.index}"])
         shrinkage = domain.changes(arrays[f"misfit {self.index}"]) ** 2
         gradient = domain.changes(arrays[f"gradient {self.index}"])
-        effects, expected, doubt = np.zeros((3, len(table)))
+        effects, absorbed, expected, doubt = np.zeros((4, len(table)))
         if self.areas is None:
             fixed = np.sum((gradient @ residuals.model.covariance) * gradient, axis=1)
         else:
             by_area = domain.changes(self.tally.by_area[domain.crossing, self.index])
-            fixed, effects, pulled = self.areas.split(gradient, by_area)
+            fixed, effects, pulled, absorbed = self.areas.split(gradient, by_area)
             shrinkage, effects = shrinkage + pulled, self.areas.design_effect * effects
             own = self.areas.own_sampling(by_area)
             expected, doubt = own.sum(axis=1), (own * own) @ (1 / self.area_freedom)
@@ -80,7 +81,7 @@ class ModelErrors:
             curvature = ratio(records - 2 * correct, correct * (records - correct))
         else:
             curvature = ratio(np.ones(len(table)), domain.plain("estimate") - correct)
-        return Parts(census, shrinkage, overlap, expected, doubt, curvature)
+        return Parts(absorbed, census, shrinkage, overlap, expected, doubt, curvature)
 
     def _sampling_fraction(self, table: pd.DataFrame, columns: list[str]) -> Floats:
         size = table["census" if self.side.overcoverage else "estimate"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -77,7 +78,8 @@ class ReplicateTally(Tally):
         return [*self._replicate_jobs(scored, placed), *sides, *super().jobs(scored, placed)]
 
     def _replicate_jobs(self, scored: Scored, placed: list[Placed]) -> list[Job]:
-        cells, offsets, slopes, values, ends, low = [], [], [], [], [], 0
+        values: list[Floats] = []
+        cells, offsets, slopes, ends, low = [], [], [], [], 0
         for part in scored.parts:
             design = part.design
             for block, offset in zip(design.blocks, design.offsets, strict=False):
@@ -91,13 +93,13 @@ class ReplicateTally(Tally):
                 slopes.append(-1)
             ends.append(len(cells))
             low += len(self._table(part))
-        coded = (
+        coded: tuple[Any, ...] = (
             np.array(cells, dtype=np.uint32),
             np.array(offsets, dtype=np.int64),
             np.array(slopes),
             np.array(values, dtype=np.float32).reshape(len(values), len(scored.weights)),
         )
-        models = (
+        models: tuple[Any, ...] = (
             np.array(ends),
             np.array([part.odds for part in scored.parts], dtype=np.float32),
             np.array([part.share for part in scored.parts], dtype=np.float32),
@@ -111,7 +113,7 @@ class ReplicateTally(Tally):
             for low in range(0, len(placed), TABLES):
                 sums = [c.crossing.arrays[f"replicates {number}"] for c in placed[low:][:TABLES]]
                 padded = tuple((sums * TABLES)[:TABLES])
-                kernels.add_replicates(*coded, moves, *models, domains[low:][:TABLES], padded)
+                kernels.add_replicates(*(*coded, moves, *models, domains[low:][:TABLES], padded))
 
         return [partial(add, number) for number in range(len(self.strips))]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -104,7 +105,12 @@ class Residuals:
     def codes(self, column: str) -> Integers:
         return np.asarray(self.survey.frame[column].array.codes[self.source])
 
-    def design_effect(self, keys: Sequence[Integers] = ()) -> float:
+    @cached_property
+    def clustering(self) -> float:
+        """The design effect of a sum over whole areas."""
+        return self.design_effect([])
+
+    def design_effect(self, keys: Sequence[Integers]) -> float:
         """How much clustering inflates the variance of a sum over one cell of the keys."""
         return float(self.design_effects(keys, np.zeros(len(self.rows), dtype=np.int64), 1)[0])
 

@@ -24,7 +24,7 @@ from fullcount.tables.prepared import Census, Survey
 from fullcount.threads import serial_blas
 
 NATION = ""
-PARTS = ("survey", "census", "shrinkage", "overlap")
+PARTS = ("survey", "absorbed", "census", "shrinkage", "overlap")
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ def estimate_errors(
     """
     named, by = named_domains(domains), benchmark.by if benchmark else []
     sides = [
-        Coverage(*side, survey.threshold)
-        for *side, survey in zip(composites, censuses, overcoverage, surveys, strict=True)
+        Coverage(composites[n], censuses[n], overcoverage[n], survey.threshold)
+        for n, survey in enumerate(surveys)
     ]
     crossed = [list(dict.fromkeys([*columns, *by])) for columns in [[], *named.values()]]
     tally = ReplicateTally(sides, refits, crossed, dependence)
@@ -115,7 +115,7 @@ def estimate_errors(
         len(bootstraps[0].stratum),
         int(bootstraps[0].stratum.max()) + 1,
         bootstraps[0].merges,
-        [model.residuals.design_effect() for model in models],
+        [model.residuals.clustering for model in models],
         [float(np.sqrt(model.areas.variance)) if model.areas else None for model in models],
         factors,
     )
@@ -144,21 +144,22 @@ def _parts(
     replicates = np.hstack([domain.totals(strip) for strip in tally.replicates(domain.crossing)])
     survey = models[0].bootstrap.variance(replicates.T)
     own = [model.parts(domain, table) for model in models]
-    expected = sum(part.survey for part in own)
-    census, shrinkage, overlap = np.zeros((3, len(table)))
+    expected = np.sum([part.survey for part in own], axis=0)
+    absorbed, census, shrinkage, overlap = np.zeros((4, len(table)))
     uncertainty, skewed = survey**2 / (len(tally.sound) - 1), []
     for part in own:
-        sampling = survey * ratio(part.survey, expected)
+        resampled = survey * ratio(part.survey, expected)
+        sampling = resampled + part.absorbed
         # By Cauchy-Schwarz, no covariance is larger than this.
         shared = np.minimum(part.overlap, 2 * np.sqrt(sampling * part.census)) * settings.overlap
         census, shrinkage = census + part.census, shrinkage + part.shrinkage
-        overlap -= shared
-        uncertainty += sampling**2 * part.doubt
+        absorbed, overlap = absorbed + part.absorbed, overlap - shared
+        uncertainty += resampled**2 * part.doubt
         skewed.append((np.maximum(sampling + part.shrinkage - shared, 0), part.curvature))
-    variance = np.maximum(survey + census + shrinkage + overlap, 0)
+    variance = np.maximum(survey + absorbed + census + shrinkage + overlap, 0)
     freedom = 1 / np.clip(ratio(uncertainty, variance**2), 1e-6, 1)  # Satterthwaite's
     return pd.DataFrame(
-        dict(zip(PARTS, (survey, census, shrinkage, overlap), strict=True))
+        dict(zip(PARTS, (survey, absorbed, census, shrinkage, overlap), strict=True))
         | squared_margins(variance, freedom, skewed)
         | {"degrees_of_freedom": freedom, "correct": domain.plain("correct")}
     )

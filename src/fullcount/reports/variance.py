@@ -22,7 +22,9 @@ _MEANING = (
     "A variance has three parts: the survey's sampling error, from refitting the model to "
     "resampled clusters; the chance in whom the census happened to miss; and the area effects' "
     "shrinkage towards zero. The survey lies within the census, so the first two partly cancel, "
-    "and that overlap is taken off. Limits use t quantiles on each total's own degrees of freedom, "
+    "and that overlap is taken off. The absorbed part is the sampling error that area effects "
+    "hide from the resampling, where areas have few clusters. "
+    "Limits use t quantiles on each total's own degrees of freedom, "
     "and lean upwards, because a model errs in proportion to the number that it finds missing. "
     "The uncertainty in the choice of model is not included."
 )
