@@ -53,6 +53,17 @@ def test_the_classical_estimate_is_count_times_correct_over_matched(tmp_path):
     assert classical.tables[""].classical.item() == pytest.approx(plain.sum())
 
 
+def test_a_column_that_the_survey_lacks_does_not_post_stratify(tmp_path):
+    sample, frame, domain = people(4_000), people(9_000, seed=1), ["tenure", "half"]
+    survey, census = prepared(tmp_path, sample, frame.assign(half=frame.id % 2), [domain])
+    totals = errors_of(Composite.of(fitted(survey)), survey, census, [domain]).totals
+    bootstraps, table = [survey_bootstrap(survey, 1, 0.5)], totals.tables["tenure,half"]
+    classical = estimate_classically(totals, [survey], [False], bootstraps, Variance()).tables
+    matched = table.tenure.map(sample.groupby("tenure").counted.mean())
+    np.testing.assert_allclose(classical["tenure,half"].classical, table.census / matched)
+    assert (table.standard_error > 0).all()
+
+
 def test_an_odds_ratio_fills_the_cell_that_both_sources_missed(tmp_path):
     cells = {(1, 1): 800, (1, 0): 200, (0, 1): 100}
     rows = [cell for cell, count in cells.items() for _ in range(count)]

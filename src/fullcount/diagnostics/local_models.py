@@ -112,7 +112,10 @@ def remedy_misfits(
 
 
 def _local_model(residuals: Residuals, misfit: Misfit, weights: Floats, checks: Checks) -> Model:
-    """The variables that failed, then others by Akaike's criterion while the rows can bear them."""
+    """The variables that failed, then others by Schwarz's criterion while the rows can bear them.
+
+    The criterion is strict because noise in a low probability biases its inverse upwards.
+    """
     survey, main = residuals.survey, residuals.model
     here = fitted_rows(main, survey, weights, None).rows
     variables, columns = {}, {}
@@ -131,7 +134,7 @@ def _local_model(residuals: Residuals, misfit: Misfit, weights: Floats, checks: 
         return None if len(larger.factor.aliased) or inspect(larger, checks) else larger
 
     def merit(fit: Fit) -> float:
-        return fit.log_likelihood / inflation - fit.rank
+        return float(fit.log_likelihood / inflation - fit.rank * np.log(len(here)) / 2)
 
     fit = fit_logistic(Design(rows, Layout(variables, [])))
     for name in (name for name in misfit.variables if name in variables):

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fullcount.arrays import Floats
 from fullcount.estimation.replicates import Bootstrap
-from fullcount.estimation.residuals import has_levels, place_rows
+from fullcount.estimation.residuals import group_totals, has_levels, place_rows
 from fullcount.estimation.totals import Totals
 from fullcount.params.estimation import Variance
 from fullcount.tables.prepared import Survey
@@ -22,7 +22,8 @@ class Classical:
 
     The nation is post-stratified by `post_strata`, the first domain with no cell left empty. A
     cell's estimate is empty if the survey has nobody there whom the census counted. Its error is
-    empty if the survey has one cluster there, or no outcome but 1.
+    empty if the survey has one cluster there, or no outcome but 1. A column that a survey lacks
+    does not post-stratify it.
     """
 
     tables: dict[str, pd.DataFrame]
@@ -42,20 +43,22 @@ def estimate_classically(
     cells = {name: table for name, table in totals.tables.items() if name}
     for name, table in (cells | {"": pd.DataFrame({"census": [totals.census]})}).items():
         columns = totals.domains.get(name, [])
-        if not all(has_levels(survey, column) for survey in surveys for column in columns):
-            tables[name] = pd.DataFrame(np.nan, table.index, COLUMNS)
-            continue
-        rates = [_Rate(*side, table[columns]) for side in zip(surveys, bootstraps, strict=True)]
+        known = [[name for name in columns if has_levels(survey, name)] for survey in surveys]
+        rates = [
+            _Rate(survey, bootstrap, table[own])
+            for survey, bootstrap, own in zip(surveys, bootstraps, known, strict=True)
+        ]
         estimates = np.tile(table["census"].to_numpy(np.float64), (settings.replicates + 1, 1))
         for rate, correcting in zip(rates, overcoverage, strict=True):
             estimates *= rate.replicated(settings.replicates) ** (1 if correcting else -1)
         # The sampled people's own fate is known, so only the rest are estimated.
-        respondents = rates[0].rows * settings.overlap
+        share = estimates[0] / group_totals(table, known[0], "census")
+        respondents = rates[0].rows * share * settings.overlap
         estimable = np.all([rate.clusters > 1 for rate in rates], axis=0)
         estimable &= np.any([rate.failures > 0 for rate in rates], axis=0)
         if "" not in tables and np.isfinite(estimates).all():
             nation = estimates.sum(axis=1, keepdims=True), respondents.sum()
-            tables[""], post_strata = _table(*nation, bootstraps[0]), columns
+            tables[""], post_strata = _table(*nation, bootstraps[0]), known[0]
         tables.setdefault(name, _table(estimates, respondents, bootstraps[0], estimable))
     return Classical(tables, post_strata)
 

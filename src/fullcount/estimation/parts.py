@@ -11,7 +11,7 @@ from fullcount.estimation.domains import Domain
 from fullcount.estimation.intervals import ratio
 from fullcount.estimation.replicates import Bootstrap
 from fullcount.estimation.rescoring import ReplicateTally
-from fullcount.estimation.residuals import Residuals, has_levels, place_rows
+from fullcount.estimation.residuals import Residuals, group_totals, has_levels, place_rows
 from fullcount.models.cells import patterns
 from fullcount.models.rows import sums_by
 from fullcount.tables.prepared import Survey
@@ -84,10 +84,7 @@ class ModelErrors:
         return Parts(absorbed, census, shrinkage, overlap, expected, doubt, curvature)
 
     def _sampling_fraction(self, table: pd.DataFrame, columns: list[str]) -> Floats:
-        size = table["census" if self.side.overcoverage else "estimate"]
-        whole = (
-            size.groupby([table[n] for n in columns]).transform("sum") if columns else size.sum()
-        )
+        whole = group_totals(table, columns, "census" if self.side.overcoverage else "estimate")
         cells, places = place_rows(self.residuals.survey, table[columns])
         weights = self.residuals.rows.weights
         sampled = sums_by(cells[self.residuals.source], weights, int(places.max()) + 1)[places]

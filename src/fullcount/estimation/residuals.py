@@ -58,6 +58,12 @@ def has_levels(survey: Survey, column: str) -> bool:
     return column in survey.frame and isinstance(survey.frame[column].dtype, pd.CategoricalDtype)
 
 
+def group_totals(table: pd.DataFrame, columns: list[str], amount: str) -> Floats:
+    """For each row, the sum of `amount` over the rows that agree with it in `columns`."""
+    groups = table.groupby(columns or np.zeros(len(table)))
+    return np.asarray(groups[amount].transform("sum"), dtype=np.float64)
+
+
 def place_rows(survey: Survey, labels: pd.DataFrame) -> tuple[Integers, Integers]:
     """Number the survey's rows and a table's by their cell of the table's columns."""
     frame, size = survey.frame, len(survey.frame)
