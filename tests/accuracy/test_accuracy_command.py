@@ -118,12 +118,68 @@ def test_periods_follow_their_declared_order(tmp_path):
         ({"confusion": "true,yes,no,All\nyes,90,10,100\nno,5,95,100\nAll,95,105,200\n"}, "totals"),
         ({"classified": COUNTS + "Quaife,1\n"}, "class that the test sample lacks"),
         ({"classified": COUNTS.replace("count", "n")}, r"data\.count"),
+        ({"classified": "area,predicted,Freq\na,yes,5\na,no,9\nb,no,7\n"}, r"data\.count"),
+        ({"classified": "area,predicted,x\na,yes,5\na,no,9\nb,yes,1\nb,no,7\n"}, r"data\.count"),
+        ({"classified": "predicted,count\nyes,0.12\nno,0.88\n"}, "not shares"),
+        ({"confusion": "true,yes,no,Quaife\nyes,90,10,1\nno,5,95,0\n"}, "no true class is named"),
     ],
 )
 def test_bad_files_are_refused_without_quoting_a_record(tmp_path, texts, message):
     with pytest.raises(fc.DataError, match=message) as fault:
         assess(tmp_path, texts={"confusion": LONG, "classified": COUNTS} | texts)
     assert "Quaife" not in str(fault.value)
+
+
+def test_a_wide_table_keeps_a_class_that_is_only_predicted(tmp_path):
+    texts = {"confusion": "area,true,A,B,C\n1,A,40,5,5\n1,B,5,45,0\n2,A,40,5,5\n2,B,5,45,0\n"}
+    cells = assess(tmp_path, classes=list("ABC"), texts=texts, population=900).tables["matrices"]
+    assert cells.probability[:3].tolist() == approx([0.8, 0.1, 0.1])
+
+
+def two_periods(first, second):
+    lines = [f"{when},{line}" for when in (second, first) for line in COUNTS.splitlines()[1:]]
+    return {"confusion": LONG, "classified": "\n".join(["when,predicted,count", *lines])}
+
+
+@pytest.mark.parametrize("periods", [("t9", "t10"), ("2020Q4", "2021Q1"), ("Q1 2021", "Q2 2021")])
+def test_periods_that_show_their_order_need_no_list(tmp_path, periods):
+    change = assess(tmp_path, texts=two_periods(*periods), period="when").tables["all changes"]
+    assert (change.earlier[0], change.period[0]) == periods
+
+
+@pytest.mark.parametrize(
+    "periods", [("before", "after"), ("Q4 2020", "Q1 2021"), ("01/12/2020", "01/01/2021")]
+)
+def test_periods_that_would_sort_backwards_are_refused(tmp_path, periods):
+    with pytest.raises(fc.DataError, match="which period comes first"):
+        assess(tmp_path, texts=two_periods(*periods), period="when")
+
+
+def test_a_stray_period_or_classifier_is_never_named(tmp_path):
+    texts = two_periods(2020, 2021)
+    texts["classified"] += "\n19840312,yes,1"
+    result = assess(tmp_path, texts=texts, period="when")
+    assert "19840312" not in render_markdown(accuracy_blocks(result), 10)
+    texts = {
+        "confusion": "m,true,yes,no\nx,yes,139,29\nx,no,51,1499\n",
+        "classified": "m,predicted,count\nx,yes,120\nx,no,880\nQuaife,no,1\n",
+    }
+    with pytest.raises(fc.DataError, match="under 10 test records") as fault:
+        assess(tmp_path, texts=texts, classifier="m")
+    assert "Quaife" not in str(fault.value)
+
+
+def test_a_constrained_share_is_labelled_wherever_it_is_used(tmp_path):
+    texts = {
+        "confusion": "true,A,B\nA,90,10\nB,10,90\n",
+        "classified": "t,predicted,count\n1,A,500\n1,B,9500\n2,A,4000\n2,B,6000\n",
+    }
+    result = assess(tmp_path, texts=texts, period="t")
+    assert "For 2 shares the correction left 0 to 1" in result.recommendation
+    assert result.tables["all changes"].constrained[0]
+    report = render_markdown(accuracy_blocks(result), 10)
+    assert report.count("A constrained true figure") == 3
+    assert "-6.25%" in report
 
 
 def test_a_misspelt_domain_takes_no_record_out_of_the_matrix(tmp_path):

@@ -157,3 +157,33 @@ def test_too_many_classes_are_refused_at_once():
     test = pd.DataFrame({"true": ids, "predicted": ids, "weight": 1})
     with pytest.raises(fc.DataError, match="5000 classes"):
         assess(test, population([1, 1]))
+
+
+def test_equal_samples_from_unequal_domains_give_the_whole_its_own_error():
+    tests = np.array([[[190, 10], [10, 790]], [[100, 100], [300, 500]]])
+    counts = tests.sum(1) * [[900], [100]]
+    result = assess(sample(tests, "area"), population(counts, "area"), [["area"]])
+    whole = result.tables["all"].iloc[0]
+    assert (whole.true, whole.bias, whole.test_records) == approx((0.2, 0.02, 400))
+    assert result.tables["area"].bias[::2].tolist() == approx([0, 0.2], abs=1e-12)
+
+
+def test_a_sample_in_proportion_to_the_domains_is_pooled_as_it_is():
+    tests = np.array([[[190, 10], [10, 790]], [[100, 100], [300, 500]]])
+    counts = tests.sum(1) * [[510], [490]]
+    result = assess(sample(tests, "area"), population(counts, "area"), [["area"]])
+    assert result.tables["all"].sensitivity[0] == approx(290 / 400)
+
+
+def test_replicates_are_independent_within_a_table_and_between_periods():
+    cells = np.full((2, 2, 2), 50.0)
+    tables = fc.accuracy.matrices.as_confusion(cells)
+    draws = tables.resample(4000, np.random.default_rng(1), np.arange(2)).reshape(4000, -1)
+    assert np.cov(draws.T) == approx(50 * np.eye(8), abs=4)
+
+
+@pytest.mark.parametrize("counts", [["Quaife", 2], {"a": 1, "b": 2}, [[1, 2], [3]]])
+def test_counts_that_are_not_numbers_are_refused_without_quoting_them(counts):
+    with pytest.raises(fc.DataError, match="array of numbers") as fault:
+        fc.accuracy.proportion(counts, [[0.9, 0.1], [0.2, 0.8]])
+    assert fault.value.__context__ is None

@@ -176,3 +176,8 @@ def test_corrected_records_follow_their_own_domains_table():
     assert drawn.shape == (8000, 5)
     shares = (drawn == "x").mean(axis=1).groupby([domain, labels]).mean()
     assert shares.tolist() == approx([0.9, 0.3, 0.2, 0], abs=0.02)
+
+
+def test_few_imputations_widen_the_interval_by_students_t():
+    found = fc.accuracy.multiple_imputation([1200, 8800], [[139, 29], [51, 1499]], imputations=5)
+    assert found.interval[1] - found.estimate == approx(2.776445 * found.standard_error)

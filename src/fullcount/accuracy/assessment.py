@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fullcount.accuracy.judging import LABELS, Columns, Run
-from fullcount.accuracy.tallies import Layout, Tally, lay_out
+from fullcount.accuracy.tallies import Layout, Tally, lay_out, post_stratified
 from fullcount.arrays import Flags
 from fullcount.errors import ParameterError
 from fullcount.params.accuracy import Standards
@@ -68,8 +68,12 @@ def assess(
     seed: int = DEFAULT_SEED,
 ) -> Assessment:
     """Assess the whole population and each table of domains. `Tally` describes the two frames."""
+    standards = standards or Standards()
+    columns = dict.fromkeys(name for by in domains for name in by)
+    strata = [name for name in columns if name not in standards.same_errors_across]
+    confusion = post_stratified(Tally(strata, confusion, classified))
     tallies = [Tally(list(by), confusion, classified) for by in ((), *domains)]
-    return assess_tallies(tallies, standards or Standards(), seed)
+    return assess_tallies(tallies, standards, seed)
 
 
 def assess_tallies(tallies: Sequence[Tally], standards: Standards, seed: int) -> Assessment:
@@ -164,6 +168,7 @@ def _reversals(shares: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 def _recommend(findings: dict[str, Findings]) -> str:
     """A few plain sentences, for each classifier if there are several."""
     columns = ["classifier", "verdict", "advice", "basis", "certain", "inverse_refused"]
+    columns += ["constrained"]
     shares = pd.concat([found.shares.filter(columns) for found in findings.values()])
     if "classifier" not in shares:
         return _advise(shares)
@@ -200,6 +205,16 @@ def _advise(shares: pd.DataFrame) -> str:
         for name, sentence in sentences.items()
         if advice[name]
     ]
+    if thin := int((shares.verdict == "too few test records").sum()):
+        text.append(
+            f"For {thin:,} shares a class has fewer test records than `standards.minimum_records`, "
+            "so they are unassessed."
+        )
+    if moved := int(shares.constrained.sum()):
+        text.append(
+            f"For {moved:,} shares the correction left 0 to 1 and was constrained: check that the "
+            "test sample's error rates hold in this population."
+        )
     if refused := int(shares.inverse_refused.sum()):
         text.append(
             f"For {refused:,} shares the inverse correction is refused as not identifiable: the "

@@ -23,12 +23,13 @@ class Estimate:
     """Estimated shares. `raw` may leave 0 to 1; `estimate` never does.
 
     `sampling` is the variance that the test sample causes, and `scatter` the variance that would
-    remain if the error rates were known.
+    remain if the error rates were known. The 95% limits lie `quantile` standard errors away.
     """
 
     raw: Floats
     sampling: Floats
     scatter: Floats
+    quantile: float = Z95
 
     @property
     def constrained(self) -> Flags:
@@ -50,7 +51,7 @@ class Estimate:
     @property
     def interval(self) -> tuple[Floats, Floats]:
         """95% limits, which take no account of bias."""
-        reach, centre = Z95 * self.standard_error, self.estimate
+        reach, centre = self.quantile * self.standard_error, self.estimate
         lower, upper = np.minimum(self.raw - reach, centre), np.maximum(self.raw + reach, centre)
         return np.clip(lower, 0, 1), np.clip(upper, 0, 1)
 

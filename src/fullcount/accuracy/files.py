@@ -1,5 +1,6 @@
 """From a user's files to the tidy tables of an assessment. Records are streamed into sums."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,11 @@ from fullcount.errors import DataError, ParameterError
 from fullcount.params.accuracy import Evidence
 from fullcount.tables.codes import as_codes, spelling, tally
 from fullcount.tables.disclosure import counted, gaps_error
-from fullcount.tables.reader import InputFile
+from fullcount.tables.reader import InputFile, folded
 
 _LACKING = "has a value that the classified population lacks"
 _ONE_SIDED = "has a class that is never both true and predicted"
+_COUNT_NAMES = ("n", "freq", "frequency", "counts", "number", "total")
 _DECLARE = "Correct the spelling or, if it is a class, list every class in `classes`."
 
 
@@ -36,6 +38,8 @@ def open_file(path: Path, data: Evidence) -> InputFile:
 def needed_columns(data: Evidence, domains: Sequence[str]) -> list[tuple[Path, list[str]]]:
     """The columns without which each file cannot be read."""
     named = list(filter(None, [data.classifier]))
+    if data.classified is None:
+        named += filter(None, [data.period])
     needs = [
         (data.confusion, [data.true, *named]),
         (data.labelled, [data.true, data.predicted, *named, *filter(None, [data.weight])]),
@@ -55,7 +59,11 @@ def read_tables(
     keys |= {role: name for role in ("period", "classifier") if (name := getattr(data, role))}
     tested = {role: name for role, name in keys.items() if role == "classifier" or file.has(name)}
     tested["true"] = data.true
-    test = _confusion(file, tested, data) if data.confusion else _labelled(file, tested, data)
+    if data.confusion:
+        test = _confusion(file, tested, data, classes)
+    else:
+        test = _sums(file, tested | {"predicted": data.predicted}, data.weight, data.probabilities)
+    _refuse_thin_classifiers(file, test, test, data)
     true, predicted = set(test.true.unique()), set(test.predicted.unique())
     if len(true | predicted) > MOST_CLASSES:
         raise DataError(
@@ -65,11 +73,16 @@ def read_tables(
     if data.classified is None:
         if classes is None:
             _refuse_odd_classes(file, test, true & predicted, _ONE_SIDED, data)
+        if periods is None:
+            _refuse_unclear_order(file, [test], data)
         test = _declared(file, test, data, classes, periods)
         return Tables(test, _in_proportion(test, list(tested), data.population or 0))
 
     other = open_file(data.classified, data)
     counts = _classified(other, keys, data)
+    _refuse_thin_classifiers(other, counts, test, data)
+    if periods is None:
+        _refuse_unclear_order(other, [counts, test], data)
     if classes is None:
         _refuse_odd_classes(file, test, set(counts.predicted.unique()), _LACKING, data)
         cause = "has a class that the test sample lacks"
@@ -83,7 +96,9 @@ def read_tables(
     )
 
 
-def _confusion(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.DataFrame:
+def _confusion(
+    file: InputFile, keys: dict[str, str], data: Evidence, declared: list[str] | None
+) -> pd.DataFrame:
     """A row for each cell or, with no predicted column, a column for each predicted class."""
     if file.has(data.predicted):
         sums = _sums(file, keys | {"predicted": data.predicted}, data.count)
@@ -91,6 +106,16 @@ def _confusion(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.Data
         classes = list(tally(file.table([data.true])[data.true]))
         if len(classes) > MOST_CLASSES or not all(map(file.has, classes)):
             file.require([data.predicted])
+        true = len(classes)
+        classes += [name for name in spelling(declared or []) if file.has(name)]
+        classes = list(dict.fromkeys(classes))
+        others = _other_columns(file, [*keys.values(), *classes])
+        if unread := sum(_holds_counts(tally(file.table([n])[n]), true) for n in others):
+            raise DataError(
+                f"{file.name} has {counted(unread, 'column')} of numbers that no true class is "
+                "named after. If it is a predicted class, list every class in `classes`; if not, "
+                "remove it."
+            )
         sums = pd.concat(_sums(file, keys, name).assign(predicted=name) for name in classes)
     if broken := int((sums.weight % 1 != 0).sum()):
         raise DataError(
@@ -100,17 +125,31 @@ def _confusion(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.Data
     return sums.assign(squares=sums.weight, records=sums.weight)
 
 
-def _labelled(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.DataFrame:
-    return _sums(file, keys | {"predicted": data.predicted}, data.weight, data.probabilities)
+def _other_columns(file: InputFile, used: Collection[str]) -> list[str]:
+    return [name for name in file.columns if folded(name) not in {"", *map(folded, used)}]
+
+
+def _holds_counts(values: dict[str, int], classes: int) -> bool:
+    """Each code of a domain or a period comes once for every class; counts do not."""
+    coded = len(values) > 1 and not any(rows % classes for rows in values.values())
+    return not coded and all(map(str.isdigit, values)) and bool(values.keys() - {"0"})
 
 
 def _classified(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.DataFrame:
     count = data.count if file.has(data.count) else None
     sums = _sums(file, keys | {"predicted": data.predicted}, count, data.probabilities)
-    if count is None and sums.weight.max() <= 1:
+    others = _other_columns(file, [*keys.values(), data.predicted, *data.probabilities.values()])
+    crossed = len(others) > 1 and len(sums) > 1 and sums.weight.nunique() == 1
+    named = any(folded(name) in _COUNT_NAMES for name in others)
+    if count is None and (sums.weight.max() <= 1 or crossed or named):
         raise DataError(
-            f"{file.name} has one row for each class and no column `{data.count}`. If it holds "
-            "counts, name their column in `data.count`."
+            f"{file.name} looks like a table of counts, but has no column `{data.count}`. Name "
+            "their column in `data.count` or, if each row is one record, add a column of ones."
+        )
+    if 0 < sums.weight.max() <= 1:
+        raise DataError(
+            f"{file.name}: column `{data.count}` is never above 1. Give numbers of records, not "
+            "shares."
         )
     return sums.drop(columns=["squares", "records"]).rename(columns={"weight": "count"})
 
@@ -173,6 +212,33 @@ def _refuse(
     strays = frame[~frame[role].isin(known)].groupby(role)[size].sum().round().astype(int)
     if strays.any():
         raise file.cells.error(column, cause, fix, strays[strays > 0].to_dict())
+
+
+def _refuse_thin_classifiers(
+    file: InputFile, frame: pd.DataFrame, test: pd.DataFrame, data: Evidence
+) -> None:
+    """The recommendation names every classifier, so none may be a stray value."""
+    if data.classifier:
+        records, least = test.groupby("classifier").records.sum(), data.disclosure_threshold
+        cause = f"names a classifier with under {least} test records"
+        fix = "Correct the spelling, or remove its rows."
+        known = records.index[records >= least]
+        _refuse(file, frame, "classifier", known, data.classifier, cause, fix)
+
+
+def _refuse_unclear_order(file: InputFile, frames: list[pd.DataFrame], data: Evidence) -> None:
+    """Periods sort rightly only if they differ in one number, or in numbers led by the year."""
+    labels = {label for frame in frames if "period" in frame for label in frame.period.unique()}
+    parts = [re.split(r"([0-9]+)", label) for label in labels]
+    if len({tuple(part[::2]) for part in parts}) <= 1:
+        numbers = [set(place) for place in zip(*(part[1::2] for part in parts), strict=True)]
+        varying = [place for place in numbers if len(place) > 1]
+        if len(varying) <= 1 or all(len(year) == 4 for year in varying[0]):
+            return
+    raise DataError(
+        f"{file.name}: the values of `{data.period}` do not show which period comes first. List "
+        "them in `periods`, earliest first, or write them like 2021-03 or 2021Q1."
+    )
 
 
 def _refuse_odd_classes(

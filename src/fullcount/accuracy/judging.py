@@ -11,14 +11,12 @@ from fullcount.accuracy.estimators import Estimate, through
 from fullcount.accuracy.matrices import Confusion, one_against_rest, ratio
 from fullcount.accuracy.regions import required_specificity
 from fullcount.accuracy.remedies import multiple_imputation
-from fullcount.accuracy.tallies import Layout
+from fullcount.accuracy.tallies import SHIFT_LEVEL, Layout
 from fullcount.arrays import Flags, Floats, Integers
 from fullcount.params.accuracy import Standards
 
 Columns = dict[str, Any]
 
-SHIFT_LEVEL = 0.001
-"""The level at which the sample's mix of labels is held to differ from the population's."""
 LABELS = {
     "basis": ["calibration", "inverse"],
     "verdict": ["pass", "fail", "too few test records", "not identifiable"],
@@ -36,6 +34,7 @@ class Truth:
     replicates: Floats
     expected: Floats
     assessed: Flags
+    constrained: Flags
 
     def where(self, keep: Flags, other: "Truth") -> "Truth":
         return Truth(
@@ -47,7 +46,7 @@ class Truth:
 
 
 def _parts(truth: Truth) -> tuple[Any, ...]:
-    return truth.shares, truth.replicates, truth.expected, truth.assessed
+    return tuple(vars(truth).values())
 
 
 class Run:
@@ -80,9 +79,11 @@ class Run:
 
     def _bootstrap(self, enough: Flags, solved: Flags) -> tuple[Truth, Truth]:
         """A matrix that serves several periods is drawn once, so that its errors cancel there."""
-        used, place = np.unique(self.source, return_inverse=True)
+        used, first, place = np.unique(self.source, return_index=True, return_inverse=True)
         tables, classes = self.layout.test[used], np.arange(len(self.layout.classes))
-        draws = tables.resample(self.standards.replicates, self.random)
+        draws = tables.resample(
+            self.standards.replicates, self.random, first % self.source.shape[1]
+        )
         draws[..., classes, classes] += ~tables.present
         draws = draws.take(place.reshape(self.source.shape), axis=1)
         per_row = ratio(1, np.einsum("...ab->...a", draws), 0)
@@ -95,7 +96,8 @@ class Run:
                 expected = np.broadcast_to(self.shares, replicates.shape)
             else:
                 expected = through(replicates * per_row, draws)
-            return Truth(np.nan_to_num(estimate.estimate), replicates, expected, assessed)
+            moved = assessed & estimate.constrained
+            return Truth(np.nan_to_num(estimate.estimate), replicates, expected, assessed, moved)
 
         per_label = ratio(self.shares, np.einsum("...ab->...b", draws), 0)
         calibrated = truth(
@@ -153,7 +155,7 @@ class Run:
             "condition_number": estimators.condition_number(self.test)[..., None],
             "inverse_refused": self.all_tested & np.isnan(self.inverse.raw),
             "basis": ~self.calibrate,
-            "constrained": truth.assessed & ~self.calibrate & self.inverse.constrained,
+            "constrained": truth.constrained,
             "verdict": np.where(truth.assessed, ~passed, 2 + refused),
             "certain": truth.assessed
             & (~precise | surely_biased | ((-limit <= lower) & (upper <= limit))),
@@ -264,6 +266,7 @@ class Run:
                 **{name: np.where(shown, values, np.nan) for name, values in figures.items()},
                 "thumb_holds": shown & figure.thumb_holds,
                 "doubtful": shown & figure.doubtful,
+                "constrained": shown & (new.constrained | old.constrained),
             }
 
         growth = describe(formulas.growth(*true, warn=False), grow)

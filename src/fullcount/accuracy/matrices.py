@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fullcount.arrays import Flags, Floats
+from fullcount.arrays import Flags, Floats, Integers
 from fullcount.errors import DataError
 
 ROUNDING = 0.002
@@ -59,14 +59,24 @@ class Confusion:
         extra = empty * weight / self.weights.shape[-1]
         return Confusion(self.weights + extra, self.squares + extra * weight, self.records)
 
-    def resample(self, replicates: int, random: np.random.Generator) -> Floats:
-        """Draw tables by Rubin's Bayesian bootstrap, on each cell's effective count."""
+    def resample(self, replicates: int, random: np.random.Generator, period: Integers) -> Floats:
+        """Draw a row of tables by Rubin's Bayesian bootstrap, on each cell's effective count.
+
+        Draws are independent within a table and between periods. Tables of one `period` are never
+        combined, so their cells of equal count share draws, which saves most of the work.
+        """
         table = self.padded()
         scale = ratio(table.squares, table.weights, 0)
-        draws = random.standard_gamma(ratio(table.weights, scale, 0), (replicates, *scale.shape))
+        counts = ratio(table.weights, scale, 0).ravel()
+        owner = np.repeat(np.arange(len(scale)), scale[0].size)
+        code, distinct = pd.factorize(counts)
+        repeat = pd.Series(code).groupby(owner * len(distinct) + code).cumcount().to_numpy()
+        kind, keys = pd.factorize((period[owner] * scale[0].size + repeat) * len(distinct) + code)
+        draws = random.standard_gamma(distinct[keys % len(distinct)], (replicates, len(keys)))
+        draws = draws.take(kind.reshape(scale.shape), axis=1)
         draws *= scale
         draws += np.where(scale == 0, table.weights, 0)
-        return draws
+        return np.asarray(draws)
 
 
 def confusion(
@@ -133,7 +143,7 @@ def square(table: Any) -> Floats:
     """Return a square array. A data frame's columns are put in the order of its rows."""
     if isinstance(table, pd.DataFrame) and set(table.columns) == set(table.index):
         table = table[table.index]
-    cells = np.asarray(table, dtype=float)
+    cells = _numbers(table, "matrix")
     if cells.ndim < 2 or cells.shape[-1] != cells.shape[-2] or cells.shape[-1] < 2:
         raise DataError(
             f"The matrix has shape {cells.shape}. Give a row for each true class and a column for "
@@ -163,7 +173,7 @@ def class_counts(counts: Any, table: Any) -> Floats:
 
 def amounts(values: ArrayLike, name: str) -> Floats:
     """Return numbers that are finite and not negative."""
-    numbers = np.asarray(values, dtype=float)
+    numbers = _numbers(values, name)
     if bad := int((~(np.isfinite(numbers) & (numbers >= 0))).sum()):
         raise DataError(
             f"The {name}: {bad} values are negative, missing or infinite. Correct them."
@@ -173,7 +183,7 @@ def amounts(values: ArrayLike, name: str) -> Floats:
 
 def probabilities(values: ArrayLike) -> Floats:
     """Return rows that sum to 1. A wholly undefined row stays so."""
-    rows = np.asarray(values, dtype=float)
+    rows = _numbers(values, "probabilities")
     totals = rows.sum(-1, keepdims=True)
     proper = (rows >= 0).all(-1) & (np.abs(totals[..., 0] - 1) <= ROUNDING)
     if bad := int((~proper & ~np.isnan(rows).all(-1)).sum()):
@@ -182,3 +192,11 @@ def probabilities(values: ArrayLike) -> Floats:
             "true classes in its rows; error_matrix(table) makes one from counts."
         )
     return np.asarray(rows / totals)
+
+
+def _numbers(values: Any, name: str) -> Floats:
+    try:
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        pass  # NumPy's message quotes the value, so it is not chained.
+    raise DataError(f"The {name}: give a list or an array of numbers, in rows of equal length.")

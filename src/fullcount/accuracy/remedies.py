@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
 from fullcount.accuracy.estimators import Estimate
 from fullcount.accuracy.matrices import (
@@ -51,8 +52,9 @@ def multiple_imputation(
     drawn = random.multinomial(whole, _chances(test, counts > 0, imputations, random))
     shares = np.einsum("m...ba,...b->m...a", drawn, ratio(counts, whole, 0))
     shares = ratio(shares, counts.sum(-1, keepdims=True))
-    between = shares.var(0, ddof=1)
-    return Estimate(shares.mean(0), (1 + 1 / imputations) * between, np.zeros_like(between))
+    variance = (1 + 1 / imputations) * shares.var(0, ddof=1)
+    quantile = float(stdtrit(imputations - 1, 0.975))
+    return Estimate(shares.mean(0), variance, np.zeros_like(variance), quantile)
 
 
 def correct_records(

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
-from fullcount.accuracy.matrices import Confusion, amounts
+from fullcount.accuracy.matrices import Confusion, amounts, ratio
 from fullcount.arrays import Flags, Floats, Integers
 from fullcount.errors import DataError, ParameterError
 from fullcount.params.accuracy import Standards
@@ -15,6 +16,10 @@ from fullcount.tables.codes import as_codes, natural_order
 MOST_CLASSES = 200
 MOST_CELLS = 20_000_000
 """Domains by periods by classifiers by classes squared, in one table."""
+SHIFT_LEVEL = 0.001
+"""The level at which the sample's mix of labels or domains is held to differ from the whole's."""
+LEAST_TESTED = 0.9
+"""The share of the population that must lie in tested domains for those to stand for it."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +138,39 @@ def lay_out(tally: Tally, standards: Standards) -> Layout:
         expected_counts=of_population("expected") if summed else None,
         expected_test=of_test("expected") if summed and "expected" in test else None,
     )
+
+
+def post_stratified(tally: Tally) -> pd.DataFrame:
+    """Weight the test sample to the sizes of the domains in `by`, if it is out of proportion.
+
+    A sample of equally many from each domain would else give the whole the errors of its small
+    domains.
+    """
+    test, counted = tally.confusion, tally.classified
+    _check_columns(tally, [], tally.by)
+    keys = [key for key in tally.by if key in test and key in counted]
+    if not keys:
+        return test
+    apart = [key for key in ("classifier", "period") if key in test]
+    codes = [np.concatenate(joint_codes(k, test[k], counted[k])[1]) for k in (*apart, *keys)]
+    domain, first = group_numbers(codes, len(test) + len(counted))
+    whole = group_numbers([column[first] for column in codes[: len(apart)]], len(first))[0]
+    tested, given = np.split(domain, [len(test)])
+    weight = amounts(test.weight, "test sample's weight")
+    test = test.assign(**{name: weight for name in ("squares", "records") if name not in test})
+    found, squares = (np.bincount(tested, test[n], len(first)) for n in ("weight", "squares"))
+    size = np.bincount(given, amounts(counted["count"], "classified count"), len(first))
+
+    def total(values: Any) -> Floats:
+        return np.asarray(np.bincount(whole, values)[whole], dtype=float)
+
+    due = size * ratio(total(found), total(size), 0)
+    pearson = total(ratio((found - due) ** 2, due, 0)) * ratio(total(found), total(squares), 0)
+    uneven = chdtrc(np.maximum(total(size > 0) - 1, 1), pearson) < SHIFT_LEVEL
+    uneven &= total(size * (found > 0)) >= LEAST_TESTED * total(size)
+    factor = np.where(uneven & (size > 0), ratio(due, found, 1), 1)[tested]
+    powers = {"weight": 1, "squares": 2, "expected": 1}
+    return test.assign(**{n: test[n] * factor**power for n, power in powers.items() if n in test})
 
 
 def _check_columns(tally: Tally, keys: list[str], shared: list[str]) -> None:

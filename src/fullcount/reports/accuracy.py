@@ -22,6 +22,7 @@ from fullcount.reports.blocks import (
 )
 
 MOST_PLOTS = 4
+MOST_TABLES = 12
 _KEYS = ["classifier", "period", "earlier", "class"]
 _SIGNED, _PLAIN = "+.2%", ".2%"
 _FORMATS = {
@@ -85,7 +86,7 @@ def _sections(assessment: Assessment, threshold: int) -> list[Block]:
         sections += [
             Section("The whole population", _whole(assessment, shares)),
             Section("How good must the classifier be?", _needs(assessment, shares)),
-            Section("Remedies", [Text(_REMEDIES), _estimators(whole, shares)]),
+            Section("Remedies", [Text(_REMEDIES), *_estimators(whole, shares)]),
         ]
     if whole.changes is not None:
         sections.append(Section("Change between periods", _changes(whole, shares)))
@@ -106,11 +107,20 @@ def _table(
     rows: pd.DataFrame, by: Sequence[str], columns: list[str], title: str, note: str = ""
 ) -> Table:
     """Figures are hidden where the class's classified count is too small to disclose."""
+    if "true" in columns and rows.constrained.any():
+        columns = [*columns, "constrained"]
+        note += " A constrained true figure rests on a share that was moved into 0 to 1."
     frame = rows.filter([*by, *_KEYS, "counted", *columns]).reset_index(drop=True)
     figures = [_SHORT.get(name, name) for name in columns if frame[name].dtype.kind == "f"]
     frame = frame.rename(columns=_SHORT)
     return Table(
-        frame, title, counts=["counted"], reveals=figures, formats=_FORMATS, limit=60, note=note
+        frame,
+        title,
+        counts=["counted"],
+        reveals=figures,
+        formats=_FORMATS,
+        limit=60,
+        note=note.strip(),
     )
 
 
@@ -150,6 +160,8 @@ def _whole(assessment: Assessment, shares: pd.DataFrame) -> list[Block]:
     cells = assessment.matrices.filter([*_KEYS, "true", "predicted", "probability", "test_records"])
     cells = cells[cells.true.isin(classes) & cells.predicted.isin(classes)]
     apart = [key for key in ("classifier", "period") if key in cells]
+    if apart:
+        cells = cells.merge(shares[apart].drop_duplicates())
     if "period" in cells:
         cells = cells[cells.period == cells.period.iloc[-1]]
     for _, one in list(cells.groupby(apart or (lambda _: 0), observed=True))[:MOST_PLOTS]:
@@ -199,9 +211,22 @@ def _needs(assessment: Assessment, shares: pd.DataFrame) -> list[Block]:
     ]
 
 
-def _estimators(found: Findings, shares: pd.DataFrame) -> Table:
-    columns = ["estimator", "estimate", "raw", "bias", "standard_error", "lower", "upper", "flag"]
-    return _table(_beside(found.estimators, shares, found.by), found.by, columns, "Estimators")
+def _estimators(found: Findings, shares: pd.DataFrame) -> list[Block]:
+    """A table for each classifier and period, the latest first. All but the first are folded."""
+    rows = _beside(found.estimators, shares, [])
+    moved = ["raw"] if (rows.flag == "constrained").any() else []
+    columns = ["estimator", "estimate", "flag", *moved, "bias", "standard_error", "lower", "upper"]
+    apart = [key for key in ("classifier", "period") if key in rows]
+    if "period" in rows:
+        rows = rows.sort_values("period", ascending=False, kind="stable")
+    blocks: list[Block] = []
+    for _, one in list(rows.groupby(apart or (lambda _: 0), observed=True, sort=False))[
+        :MOST_TABLES
+    ]:
+        title = " ".join(["Estimators", *_label(one.head(1), apart)]).strip()
+        table = _table(one.drop(columns=apart), [], columns, "" if blocks else title)
+        blocks.append(Detail(title, [table]) if blocks else table)
+    return blocks
 
 
 def _changes(found: Findings, shares: pd.DataFrame) -> list[Block]:
