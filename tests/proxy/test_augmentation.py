@@ -235,3 +235,11 @@ def test_bad_reports_are_refused_without_quoting_a_record(change, message):
     with pytest.raises(fc.DataError, match=message) as fault:
         run(with_reports(change(SURVEY.reports)))
     assert "Quaife" not in str(fault.value)
+
+
+def test_one_stratum_of_wrong_reports_puts_their_accuracy_in_doubt():
+    reports = SURVEY.reports
+    wrong = reports.assign(work=reports.work.where(reports.age != "65+", "unemployed"))
+    result = run(with_reports(wrong), grading={"threshold": 0, "alternatives": []})
+    assert result.strata.stratum[result.strata.status == "inaccurate"].str.contains("65").all()
+    assert result.assumptions.status.tolist() == ["holds", "holds", "doubtful"]

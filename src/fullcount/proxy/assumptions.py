@@ -36,8 +36,11 @@ def strata_table(
         rows = table.direct + table.proxy
         table["agreement"] = ratio(table.agreement, table.checked)
         unnamed = (table.proxy == 0) & (attribute not in margin.columns)
+        wrong = (table.checked >= plan.minimum_records) & (table.agreement <= 0.5)
         table["status"] = np.select(
-            [rows < plan.minimum_records, unnamed], ["thin", "no associates"], ""
+            [rows < plan.minimum_records, unnamed, wrong],
+            ["thin", "no associates", "inaccurate"],
+            "",
         )
         _refuse(
             table[(rows > 0) & (table.population == 0)],
@@ -62,7 +65,8 @@ def assumptions(sample: Sample, grader: Grader, strata: pd.DataFrame, plan: Plan
     """A row for each assumption, with a `status` of holds, doubtful, fails or unverified."""
     respondents, least = len(sample.respondents), plan.minimum_records
     named = np.bincount(sample.reporter[sample.proxy], None, respondents)
-    weak = int((strata.status != "").sum())
+    weak = int(strata.status.isin(["thin", "no associates"]).sum())
+    wrong = int((strata.status == "inaccurate").sum())
     accepted = grader.checked & (grader.grades >= plan.grading.threshold)
     overall, among = (
         float(ratio(grader.agrees[r].sum(), r.sum())) for r in (grader.checked, accepted)
@@ -71,11 +75,12 @@ def assumptions(sample: Sample, grader: Grader, strata: pd.DataFrame, plan: Plan
         accuracy = "unverified", f"Fewer than {least} accepted reports could be checked."
     else:
         slack = 2 * np.sqrt(among * (1 - among) / accepted.sum())
-        sound = overall > 0.5 and among + slack >= plan.grading.threshold
+        sound = overall > 0.5 and not wrong and among + slack >= plan.grading.threshold
         accuracy = (
             "holds" if sound else "doubtful" if among > 0.5 else "fails",
             f"Of the reports that could be checked, {overall:.0%} agree in every answer with the "
-            f"subject's own; of those accepted, {among:.0%}.",
+            f"subject's own; of those accepted, {among:.0%}."
+            + (f" In {wrong} of {len(strata)} strata at most half agree." if wrong else ""),
         )
     lines = [
         (

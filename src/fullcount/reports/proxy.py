@@ -130,6 +130,13 @@ def _estimates(result: Augmented) -> list[Block]:
         "bootstrap of reporters with their subjects."
     )
     blocks: list[Block] = [_table(whole, "Shares", note)]
+    if thin := whole.answer[whole.flag == "too few checked reports"].unique().tolist():
+        text = (
+            f"No correction is given for {', '.join(f'`{name}`' for name in thin)}: a level has "
+            "fewer checked reports than `minimum_records`. Merge rare levels in "
+            "`variables.<name>.collapse`, or have more subjects answer for themselves."
+        )
+        blocks.append(Text(text, "warning"))
     for answer, rows in list(whole.groupby("answer", sort=False))[:MOST_PLOTS]:
         marks = [
             Points(
