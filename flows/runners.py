@@ -43,7 +43,7 @@ def _dask_runner(address: str, stack: ExitStack) -> TaskRunner[Any]:
             f"`runner`: no Dask scheduler answers at {address}. Start it, or set `runner: threads`."
         ) from None
 
-    if not client.nthreads():
+    if not client.scheduler_info()["workers"]:
         logging.getLogger(__name__).warning("%s has no worker yet. The run waits for one.", address)
 
     def collect_records() -> None:

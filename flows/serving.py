@@ -1,27 +1,17 @@
 """Prefect's server, its UI and a worker for the deployments, which start and stop together."""
 
 import asyncio
-import logging
 import os
-import signal
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fullcount.errors import FullcountError, ParameterError
+from fullcount.errors import ParameterError
 from fullcount.flows import server
 from fullcount.workspace.folder import Workspace
-
-POLL_SECONDS = 1
-
-_STOPS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-]
-_log = logging.getLogger(__name__)
 
 Ready = Callable[[str, list[str]], None]
 
@@ -35,62 +25,17 @@ def serve(port: int | None, workspace: Path, runs: int, ready: Ready) -> None:
     with ExitStack() as stack:
         own = None if port is None else stack.enter_context(_whole_server(port))
 
+        # The server warms up during these imports.
         from prefect.settings import get_current_settings
 
         from fullcount.flows.serving_deployments import Deployments
+        from fullcount.flows.serving_worker import work
 
         if own is None and not get_current_settings().api.url:
             raise ParameterError("--join needs a server to join. Set PREFECT_API_URL to its API.")
         deployments = Deployments(Path.cwd(), Workspace.create(workspace).root)
-        listed = deployments.listed()
-        stack.enter_context(server.connected(own))
-
-        from prefect.runner import Runner
-
-        runner = Runner(
-            "fullcount", POLL_SECONDS, prefetch_seconds=0, limit=runs, pause_on_shutdown=False
-        )
-
-        async def attend() -> None:
-            first = {each.full_name: each for each in [*listed, *deployments.changed()]}
-            for deployment in first.values():
-                await runner.aadd_deployment(deployment)
-            working = asyncio.create_task(runner.start())
-            while runner.last_polled is None and not working.done():
-                await asyncio.sleep(0.05)
-            stopping = _await_stop()  # after the runner has set its own handler
-            try:
-                ready(str(get_current_settings().api.url), list(first))
-                while not stopping and not working.done():
-                    if own is not None and own.process.poll() is not None:
-                        raise FullcountError("Prefect's server has ended. Serve again.")
-                    for deployment in deployments.changed():
-                        await runner.aadd_deployment(deployment)
-                        _log.info("Filled in the form of %s", deployment.full_name)
-                    await asyncio.sleep(POLL_SECONDS)
-            finally:
-                if not working.done():
-                    _log.info("Stopping. Runs in progress are cancelled; finished stages are kept.")
-                    await runner.astop()
-                await working
-
-        asyncio.run(attend())
-
-
-def _await_stop() -> list[int]:
-    """Return a list to which each signal to stop is added.
-
-    A terminal sends Ctrl-C to the runs too, which would crash before the worker could cancel them.
-    They inherit this thread's mask, so it is blocked here and an idle thread takes it.
-    """
-    stopping: list[int] = []
-    for number in _STOPS:
-        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # as by nohup
-            signal.signal(number, lambda number, _: stopping.append(number))
-    if hasattr(signal, "pthread_sigmask"):
-        threading.Thread(target=threading.Event().wait, daemon=True).start()
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    return stopping
+        with server.connected(own):
+            asyncio.run(work(deployments, runs, own, ready))
 
 
 @contextmanager

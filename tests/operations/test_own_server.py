@@ -1,5 +1,7 @@
 """prefect.yaml on a server that fullcount did not start for it, with Prefect's own worker."""
 
+import os
+
 import pytest
 
 from fullcount.workspace.branches import find_branch
@@ -47,3 +49,16 @@ def test_deploy_all_gives_runs_whose_results_outlast_the_worker(
     branch = find_branch(Workspace.open(office.workspace), "person-undercoverage")
     assert branch.flow_run == str(run.id)
     assert not office.beyond_loopback()
+
+
+def test_serve_can_join_it_and_fill_in_the_forms(office, prefect_server, prefect_client):
+    assert "Set PREFECT_API_URL" in office.run(
+        "fullcount", "serve", "--join", status=2, PREFECT_API_URL=""
+    )
+    process = office.start("fullcount", "serve", "--join", **prefect_server.environment)
+    office.hear(process, "Ready.")
+    assert not process.children()
+    form = prefect_client.read_deployment_by_name("impute/imputation").parameters["parameters"]
+    assert form["data"]["register"] == str(office.folder / "register.parquet")
+    process.terminate()
+    assert process.wait(60) == 0 or os.name != "posix"

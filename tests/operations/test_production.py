@@ -173,3 +173,13 @@ def test_a_faulty_file_is_explained(tmp_path, text, message):
     (tmp_path / "production.yaml").write_text(text)
     with pytest.raises(ParameterError, match=message):
         read_production(tmp_path / "production.yaml")
+
+
+def test_the_manuals_file_is_the_example_and_fits_a_simulated_country(cli, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(encoding="utf-8")
+    cli("simulate", tmp_path, "--people", 20_000)
+    (tmp_path / "manual.yaml").write_text(manual.split("```yaml\n")[1].split("```")[0])
+    example = shutil.copy(files("fullcount.params") / "examples/production.yaml", tmp_path)
+    assert read_production(tmp_path / "manual.yaml") == read_production(Path(example))
+    done = cli("check", example, "--workspace", tmp_path / "workspace")
+    assert done.status == 0, done.stderr

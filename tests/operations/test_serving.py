@@ -137,7 +137,10 @@ def test_a_second_server_is_refused(served):
     assert "set PREFECT_HOME" in run("fullcount", "serve", "--port", 0, status=2)
 
 
-def test_a_form_follows_its_file(served):
+def test_a_form_follows_its_file_and_keeps_what_was_set_in_the_ui(served):
+    path = f"/deployments/{served.deployment('select/over')['id']}"
+    served.post(f"{path}/pause_deployment")
+    served.api.post(f"{path}/schedules", json=[{"schedule": {"cron": "0 0 1 1 *"}}])
     file = served.office.folder / "over.yaml"
     assert served.deployment("select/over")["parameters"]["parameters"]["seed"] != 7
     text = file.read_text()
@@ -147,6 +150,7 @@ def test_a_form_follows_its_file(served):
     served.office.until(
         lambda: served.deployment("select/over")["parameters"]["parameters"]["seed"] == 7
     )
+    assert (served.get(path)["paused"], len(served.get(path)["schedules"])) == (True, 1)
 
 
 def test_a_rerun_with_a_changed_parameter_reuses_the_earlier_stages(served):
@@ -188,11 +192,19 @@ def test_a_rerun_starts_from_the_form_in_a_browser(served, browse):
 
 def test_the_schedule_fires_and_makes_a_release(served):
     id = served.deployment("production/production")["id"]
-    soon = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time() + 8))
-    once = {"schedule": {"rrule": f"DTSTART:{soon}\nRRULE:FREQ=DAILY;COUNT=1"}, "slug": "nightly"}
-    served.api.patch(f"/deployments/{id}", json={"schedules": [once]}).raise_for_status()
     chosen = {"deployments": {"id": {"any_": [id]}}}
-    (run,) = served.office.until(lambda: served.post("/flow_runs/filter", **chosen))
+
+    def scheduled_soon():
+        """A busy scheduler may not look before the moment has passed, so this may be repeated."""
+        soon = time.time() + 7
+        start = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(soon))
+        once = {"rrule": f"DTSTART:{start}\nRRULE:FREQ=DAILY;COUNT=1"}
+        change = {"schedules": [{"schedule": once, "slug": "nightly"}]}
+        served.api.patch(f"/deployments/{id}", json=change).raise_for_status()
+        time.sleep(max(0, soon - time.time()))
+        return served.post("/flow_runs/filter", **chosen)
+
+    (run,) = served.office.until(scheduled_soon)
     assert run["auto_scheduled"]
     served.finish(run["id"])
     release = served.branch("production")

@@ -1,6 +1,5 @@
 """`fullcount serve`."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -48,8 +47,6 @@ def serve(
         print(*(f"{label:<12} {text}" for label, text in lines), sep="\n")
         print("Ready. Ctrl-C stops it.", flush=True)
 
-    # Its complaint that runs are waiting for a slot comes at every poll.
-    logging.getLogger("prefect.runner").addFilter(lambda line: "at capacity" not in str(line.msg))
     serving.serve(None if join else port, options.workspace, runs, ready)
     return frame.Answer(served, ["Stopped."])
 
