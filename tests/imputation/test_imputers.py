@@ -3,7 +3,10 @@ import pandas as pd
 import pytest
 from reference_cases import assert_matches, cases, rows
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_sample_weight_equivalence_on_dense_data,
+    parametrize_with_checks,
+)
 from threadpoolctl import threadpool_limits
 
 import fullcount as fc
@@ -81,6 +84,10 @@ def test_a_pattern_that_cannot_be_estimated_backs_off_in_order(formula, order, e
 @parametrize_with_checks(IMPUTERS)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_the_default_network_takes_a_count_as_repeated_rows():
+    check_sample_weight_equivalence_on_dense_data("network", fc.NetworkImputer(random_state=0))
 
 
 @pytest.mark.parametrize("imputer", IMPUTERS)

@@ -15,6 +15,7 @@ from fullcount.imputation.patterns import Counts, copies, pool_levels, pooled
 from fullcount.imputation.scaling import match_shares
 from fullcount.params.imputation import Network
 from fullcount.seeds import stream
+from fullcount.threads import each
 
 BATCH = 512
 ROUND = 16  # batches in one compiled call
@@ -85,7 +86,7 @@ def fit_network(
         else:
             aside = aside.recoded(pooled(rows, aside.patterns))
             most = settings.max_epochs * _rounds_in_epoch(kept)
-            fits = [_train(kept, aside, first, point, most, seed) for point in grid]
+            fits = each(lambda point: _train(kept, aside, first, point, most, seed), grid)
             fits.sort(key=lambda fit: fit[0].held_out_loss or 0.0)
     layers = [np.array(layer) for layer in fits[0][1]]
     if not all(np.isfinite(layer).all() for layer in layers):

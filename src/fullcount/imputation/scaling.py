@@ -13,6 +13,7 @@ from fullcount.errors import ConvergenceError
 from fullcount.imputation.patterns import add_up
 
 TOLERANCE = 1e-9
+PRIOR_GAP = 0.02  # a prior moves each margin by about itself, so this part of it is no error
 MEMORY = 12
 MOST_SWEEPS = 1000
 # With the maximum at infinity, some probabilities only creep towards 0. So a slow fit, and one that
@@ -106,7 +107,7 @@ def fit_factors(
             continue
         best, gap = score, _sweep(fitted, size, cells, observed, prior, factors)
         result: Floats = factors
-        if gap <= (TOLERANCE if sweep < SLOW else CREEP) * size.sum():
+        if gap <= max((TOLERANCE if sweep < SLOW else CREEP) * size.sum(), PRIOR_GAP * prior):
             return result
         swept = [*swept[-MEMORY:], np.log(np.maximum(factors[free], 1e-100))]
         moves = [*moves[-MEMORY:], metric * (swept[-1] - logs)]
@@ -126,6 +127,7 @@ def match_shares(probabilities: Floats, weight: Floats) -> Floats:
 
     Early stopping and dropout leave them slightly off. A class with no weight gets -inf.
     """
+    weight = (weight / weight.sum()).astype(np.float32).astype(float)  # the same at any scale
     factors = fit_factors(weight, np.zeros((1, len(weight)), np.int64), 1, probabilities)
     with np.errstate(divide="ignore"):
         return np.asarray(np.log(factors[0]))

@@ -25,10 +25,15 @@ MOST_FAILED = 0.05
 
 @dataclass(frozen=True)
 class Refits:
-    """How far each refit moves the expected counts of every table's rows, laid end to end."""
+    """How far each refit moves the expected counts of every table's rows, laid end to end.
+
+    `in_sample` is the move if the model is aligned by its own residuals instead of out-of-fold
+    ones. Replicates hold that correction fixed, so its size counts as its error.
+    """
 
     replicates: NDArray[np.float32]
     seeds: NDArray[np.float32]
+    in_sample: Floats
     failed: int
 
 
@@ -110,7 +115,9 @@ def refit(
     replicates = stacked([(number, seed) for number in numbers])
     others = range(part, variance.seeds if model.fit.network else 0, PARTS)
     seeds = stacked([(None, seed + 1 + other) for other in others])
-    return Refits(replicates, seeds, len(numbers) - len(replicates))
+    plain = align(model.fit, scheme, sample, outside, alignment) if part == 0 else model.alignment
+    in_sample = (expected(ImputationModel(scheme, model.fit, plain)) - centre) * ratio
+    return Refits(replicates, seeds, in_sample, len(numbers) - len(replicates))
 
 
 def estimate_tables(
@@ -156,6 +163,7 @@ def estimate_tables(
         # Replicates see no error in a class that the survey lacks. The prior's variance does.
         surveyed = class_totals(home, records.sample.target, None, misfit.shape)
         misfit[aligned] = (PRIOR * (total["expected"] / (surveyed + PRIOR)) ** 2)[aligned]
+        misfit += refits[0].in_sample[rows].reshape(-1, size) ** 2
         parts = {
             "model_variance": sampling[rows].reshape(-1, size),
             "scatter_variance": total["scatter"],
@@ -167,14 +175,14 @@ def estimate_tables(
             total[completion.draw],
             sum(parts.values()) ** 0.5,
         )
-        estimate, reach = observed + imputed, stdtrit(freedom, 0.975) * error
+        lower, upper = _limits(imputed, total["expected"], stdtrit(freedom, 0.975) * error)
         columns = {
             "observed": observed,
             "imputed": imputed,
-            "estimate": estimate,
+            "estimate": observed + imputed,
             "standard_error": error,
-            "lower": np.maximum(estimate - reach, observed),
-            "upper": np.minimum(estimate + reach, observed + imputed.sum(1, keepdims=True)),
+            "lower": observed + lower,
+            "upper": observed + upper,
             "expected": observed + total["expected"],
         }
         frame = by_class(scheme, by, domains)
@@ -195,6 +203,20 @@ def estimate_tables(
     names = ["table", "rule", "distance", "share_of_error"]
     comparison = pd.DataFrame(draws, columns=names)
     return Estimates(tables, comparison, len(replicates), failed, freedom, warnings)
+
+
+def _limits(imputed: Floats, expected: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    """Wilson's limits for each class's part of a domain's imputed records.
+
+    They come to `imputed` plus or minus `reach` for a common class. For a rare one they lean
+    upwards, since a survey that finds too few of it also finds too small an error.
+    """
+    size = np.maximum(expected.sum(1, keepdims=True), 1e-100)
+    share = np.clip(imputed / size, 0, 1)
+    spread = reach**2 / np.maximum(expected * (size - expected), 1e-12)
+    half = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    lower, upper = (size * (share + spread / 2 + side) / (1 + spread) for side in (-half, half))
+    return np.clip(lower, 0, imputed), np.maximum(upper, imputed)
 
 
 def _misfit(records: Records, predicted: Floats, home: Integers, aligned: Flags) -> Floats:

@@ -91,12 +91,14 @@ def tables_section(estimates: Estimates, scheme: Scheme) -> Section:
     blocks: list[Block] = [Text(text)]
     for name, by in scheme.tables.items():
         frame = scheme.discreet(estimates.tables[name])
-        shown = ["observed", "estimate", "standard_error", "lower", "upper"]
+        # A lower limit that was raised to the observed count would give that count away.
+        frame["lower"] = frame.lower.where(frame.lower > frame.observed, 0)
+        shown = ["estimate", "standard_error", "lower", "upper"]
         shown += ["seed_spread"] * ("seed_spread" in frame)
         table = Table(
             frame[[*by, scheme.target, *shown]],
-            counts=["observed", "estimate"],
-            reveals=shown[2:],
+            counts=["estimate"],
+            reveals=shown[1:],
             formats=dict.fromkeys(shown, ",.0f"),
             limit=250,
         )
