@@ -203,6 +203,8 @@ def test_one_worker_and_many_give_the_same_bits(monkeypatch):
         ({}, "y ~ a * b * c * x", {}, "more than 3"),
         ({}, "y ~ " + "*".join(f"v{i}" for i in range(40)), {}, "too many"),
         ({}, "y ~ C(x)", {}, "limit"),
+        ({}, "y ~ C(c) + c:x", {}, "both as a number"),
+        ({}, "y ~ a", {"weights": np.ones(6000)}, "name of a column"),
         ({"y": 2}, "y ~ a", {}, "not 0 or 1"),
         ({"y": 1}, "y ~ a", {}, "same in every row"),
         ({"a": None}, "y ~ a", {}, "`a` is missing in 6,000"),
@@ -214,6 +216,14 @@ def test_one_worker_and_many_give_the_same_bits(monkeypatch):
 def test_bad_input_is_named(change, formula, options, message):
     with pytest.raises(fc.FullcountError, match=message):
         fc.fit(simulated(6000).assign(**change), formula, **options)
+
+
+def test_the_chosen_terms_can_be_written_back_into_a_formula():
+    frame = simulated().astype({"area": int})
+    chosen = fc.stepwise(frame, "y ~ a", candidates=["C(area)", "x"], enter=0.001)
+    assert set(chosen.terms) == {"a", "C(area)", "x"}
+    again = fc.fit(frame, f"y ~ {' + '.join(chosen.terms)}")
+    assert again.log_likelihood == pytest.approx(chosen.model.log_likelihood)
 
 
 def test_fitting_needs_no_pipeline_library():

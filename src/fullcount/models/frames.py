@@ -38,7 +38,12 @@ def code_frame(
     # Without a term's parents, moving the origin of a slope would change the model.
     centred = is_hierarchical(formula.terms)
     for name in names:
-        column_of(frame, powers.get(name, (name,))[0])
+        values = column_of(frame, powers.get(name, (name,))[0])
+        if variables.is_number(values) and any(name in f.bare & f.categorical for f in formulas):
+            raise ParameterError(
+                f"`{name}` is written both as a number and as `C({name})`. Write it one way, or "
+                "give one use a copy of the column."
+            )
 
     def code(name: str) -> tuple[Variable, Integers | Floats]:
         column, power = powers.get(name, (name, 1))

@@ -157,14 +157,15 @@ def _hierarchical(formula: str) -> Formula:
 
 
 def _spellings(rows: Rows, formulas: Sequence[Formula]) -> dict[Term, str]:
-    """Each term, and its name as the user first wrote it."""
+    """Each term, and its name as the user first wrote it, with any `C()` kept."""
     names: dict[Term, str] = {}
+    marked = {name: f"C({name})" for formula in formulas for name in formula.categorical}
     for term in (term for formula in formulas for term in formula.terms):
         if len(term) > MAX_ORDER:
             raise ParameterError(
                 f"`{name_of(term)}` crosses over {MAX_ORDER} variables. Remove it."
             )
-        names.setdefault(rows.term(term), name_of(term))
+        names.setdefault(rows.term(term), ":".join(marked.get(name, name) for name in term))
     return names
 
 

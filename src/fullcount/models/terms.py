@@ -23,11 +23,15 @@ _POWER = re.compile(rf"I\({_NAME} (?:\*\*|\^) (?P<power>[2-9])\)")
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula. `powers` maps a variable written `I(x**2)` to its column and power."""
+    """A parsed formula. `powers` maps a variable written `I(x**2)` to its column and power.
+
+    `categorical` are the columns written `C(x)`, and `bare` those written as they are.
+    """
 
     outcome: str | None
     terms: tuple[Term, ...]
     categorical: frozenset[str]
+    bare: frozenset[str]
     powers: dict[str, tuple[str, int]]
 
 
@@ -58,10 +62,12 @@ def parse_formula(text: str) -> Formula:
     """Parse `y ~ a * b + C(c) + I(x**2)`. The outcome is optional; the intercept is implied."""
     left, right = _sides(text)
     categorical: set[str] = set()
+    bare: set[str] = set()
     powers: dict[str, tuple[str, int]] = {}
 
     def variable(factor: Any) -> str:
         if factor.eval_method.value == "lookup":
+            bare.add(str(factor.expr))
             return str(factor.expr)
         match = _CATEGORICAL.fullmatch(factor.expr) or _POWER.fullmatch(factor.expr)
         if match is None:
@@ -93,6 +99,7 @@ def parse_formula(text: str) -> Formula:
         outcomes[0] if outcomes else None,
         tuple(sorted(terms.values(), key=len)),
         frozenset(categorical),
+        frozenset(bare),
         powers,
     )
 

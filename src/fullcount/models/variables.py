@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fullcount.arrays import Floats, Integers
-from fullcount.errors import DataError
+from fullcount.errors import DataError, ParameterError
 
 MAX_LEVELS = 5_000
 
@@ -65,6 +65,8 @@ class Variable:
 
 
 def column_of(frame: pd.DataFrame, name: str) -> pd.Series:
+    if isinstance(name, pd.Series | np.ndarray | list):
+        raise ParameterError("Give the name of a column of the data, not its values.")
     if name not in frame.columns:
         raise DataError(f"The data have no column `{name}`. Check its spelling and letter case.")
     values = frame[name]
