@@ -111,7 +111,8 @@ class Design(Section):
     weight: str | None = None
     """The design weight."""
     strata: list[str] | None = None
-    """The columns that form the strata. By default, area by hard-to-count."""
+    """The columns that form the strata. By default, area by hard-to-count, or area alone if that
+    would split a cluster."""
     household: str | None = None
     """The household's identifier, since households tend to be missed whole."""
     weighted: bool | None = None

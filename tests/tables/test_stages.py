@@ -154,6 +154,14 @@ def test_a_cluster_is_its_label_within_its_stratum(stages):
     assert run.census.household is None
 
 
+def test_hard_to_count_splits_no_cluster_by_default(stages):
+    design = {"area": "area", "cluster": "oa", "hard_to_count": "htc"}
+    survey = stages(LINKED.assign(htc=[1, 2, 1, 1, 2, 1, 1]), design=design).survey
+    assert survey.design.strata == ["area", "htc"]
+    survey = stages(LINKED.assign(htc=[1, 2, 1, 2, 2, 1, 1]), design=design).survey
+    assert (survey.design.strata, list(survey.frame.oa)) == (["area"], [0, 2, 1, 1, 3])
+
+
 def test_the_area_may_also_be_the_cluster(stages):
     survey = stages(LINKED, design={"area": "area", "cluster": "area"}).survey
     assert list(survey.frame[survey.design.cluster]) == [0, 0, 1, 1, 2]

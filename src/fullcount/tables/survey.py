@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,6 +60,9 @@ def prepare_survey(loaded: LoadedSurvey, recipe: Recipe, design: Design) -> Surv
     for role, column in (("cluster", design.cluster), ("household", design.household)):
         if column:
             labels = columns[column].codes if column in codings else _ranks(table, column, cells)
+            if design.strata is None and column == (design.cluster or design.household):
+                roles["strata"] = strata = _unsplitting(labels, columns, design)
+                within = [columns[name].codes for name in strata]
             units = _units([labels, *within])
             if role == "cluster":
                 first = np.unique(units, return_index=True)[1]
@@ -87,6 +91,13 @@ def prepare_survey(loaded: LoadedSurvey, recipe: Recipe, design: Design) -> Surv
         recoded=recoded(codings.values()),
         shared_cluster_labels=shared,
     )
+
+
+def _unsplitting(labels: Integers, columns: dict[str, Any], design: Design) -> list[str]:
+    """The default strata, less hard-to-count if it varies within an area's sampled units."""
+    strata, areas = strata_of(design), [design.area] if design.area else []
+    whole, split = (_units([labels, *(columns[n].codes for n in ns)]) for ns in (areas, strata))
+    return strata if whole.max() == split.max() else areas
 
 
 def _ranks(table: pa.Table, column: str, cells: Cells) -> Integers:
