@@ -6,6 +6,7 @@ from scipy.special import expit
 from selection_runs import Stages, small_survey
 
 from fullcount.errors import DataError
+from fullcount.reports.selection import main_effects_section
 from fullcount.selection.simple_fits import fit_simple_models
 
 
@@ -143,3 +144,25 @@ def test_a_variable_of_the_areas_is_tested_against_their_effects(tmp_path):
     tables = (Stages.of(tmp_path, frame, design={"area": a}).effects.table for a in (None, "area"))
     reasons = [table.set_index("variable").loc["c", "reason"] for table in tables]
     assert reasons == ["significant", "explained by the area effects"]
+
+
+def test_a_quadratic_in_year_of_birth_fares_as_one_in_age(tmp_path):
+    frame = small_survey(3000).assign(x=lambda f: f["x"].round())
+    effects = {"forced": ["a", "x", "x2"], "candidates": [], "continuous": ["x", "x2"]}
+    settings = {"interactions": {"pairs": "none"}, "cross_validation": {"model": "mixed"}}
+    found = []
+    for x in (frame["x"], 2021 - frame["x"]):
+        data = frame.assign(x=x, x2=x**2)
+        model = Stages.of(tmp_path, data, main_effects=effects, **settings).choice.model
+        found.append([*model.predict(data), model.coefficients["estimate"]["x2"]])
+    assert found[1] == pytest.approx(found[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("candidates", [["a"], []])
+def test_selection_goes_on_with_no_main_effect(tmp_path, candidates):
+    frame = with_level(small_survey(3000), "a", "boat", [0] * 4)
+    effects = {"forced": [], "candidates": candidates, "continuous": []}
+    run = Stages.of(tmp_path, frame, design={"hard_to_count": None}, main_effects=effects)
+    assert [trouble.term for trouble in run.effects.pool] == candidates
+    assert main_effects_section(run.effects).blocks
+    assert (run.choice.model.terms, run.choice.best.kind) == ([], "mixed")

@@ -76,7 +76,9 @@ def main_effects_section(effects: ChosenEffects) -> Section:
         f"Each is tested by likelihood ratio against the model without it. {weighting}"
     )
     chosen = table[table["chosen"] & (table["df"] > 0)].sort_values("statistic", ascending=False)
-    blocks: list[Block] = [Text(text), Table(table, limit=200)]
+    shown = table.rename(columns=lambda column: column.removeprefix("chosen_").replace("_", " "))
+    note = "A column such as `at 0.01` says whether it would be chosen at that stay level."
+    blocks: list[Block] = [Text(text), Table(shown, limit=200, note=note)]
     if len(chosen):
         bars = Bars(chosen["statistic"][:30], chosen["variable"][:30])
         blocks.insert(1, Plot("What each main effect adds", [bars], x="likelihood ratio"))

@@ -21,7 +21,7 @@ def rows_section(loaded: LoadedSurvey) -> Section:
 
 
 def recipe_section(survey: Survey) -> Section:
-    frame, lines = survey.frame, []
+    frame, lines = survey.frame, list[tuple[object, ...]]()
     for name in survey.recipe.predictors:
         if name in survey.moments:
             lines.append((name, "continuous, standardised", None, *survey.moments[name]))

@@ -171,20 +171,19 @@ class _Attempt:
             f"chosen_at_{stay:g}": self.purposeful.select(self.settings, stay)
             for stay in self.settings.sensitivity
         }
-        lines = []
-        for name in self.rows.variables:
-            decision = self.decisions[name]
-            lines.append(
-                {
-                    "variable": name,
-                    "chosen": decision.chosen,
-                    "reason": decision.reason,
-                    "p_value_alone": self.purposeful.alone[name].p_value,
-                    "statistic": decision.test.statistic,
-                    "df": decision.test.df,
-                    "p_value": decision.test.p_value,
-                    "largest_shift": decision.shift,
-                }
-                | {column: decisions[name].chosen for column, decisions in others.items()}
+        lines = [
+            (
+                name,
+                (decision := self.decisions[name]).chosen,
+                decision.reason,
+                self.purposeful.alone[name].p_value,
+                decision.test.statistic,
+                decision.test.df,
+                decision.test.p_value,
+                decision.shift,
+                *(decisions[name].chosen for decisions in others.values()),
             )
-        return pd.DataFrame(lines)
+            for name in self.rows.variables
+        ]
+        tests = ["p_value_alone", "statistic", "df", "p_value", "largest_shift"]
+        return pd.DataFrame(lines, columns=["variable", "chosen", "reason", *tests, *others])

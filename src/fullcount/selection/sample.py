@@ -1,7 +1,7 @@
 """The survey as coded rows, with its folds."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -116,7 +116,17 @@ class Labels:
 
 def _rows(survey: Survey, coding: Coding) -> Rows:
     frame = survey.frame
-    coded = each(lambda name: _code(frame, name, coding.merges.get(name, [])), coding.names)
+    stretch = _stretches(frame, survey.recipe.continuous)
+
+    def code(name: str) -> tuple[variables.Variable, Integers | Floats]:
+        if variables.is_number(frame[name]):
+            variable, values = variables.continuous(frame, name, name)
+            factor = stretch.get(name, 1.0)
+            return replace(variable, scale=variable.scale / factor), values * factor
+        variable, codes = variables.categorical(frame, name, coding.merges.get(name, []))
+        return variables.with_commonest_reference(variable, codes), codes
+
+    coded = each(code, coding.names)
     return Rows(
         {variable.name: variable for variable, _ in coded},
         {variable.name: values for variable, values in coded},
@@ -125,13 +135,26 @@ def _rows(survey: Survey, coding: Coding) -> Rows:
     )
 
 
-def _code(
-    frame: pd.DataFrame, name: str, merges: list[list[str]]
-) -> tuple[variables.Variable, Integers | Floats]:
-    if variables.is_number(frame[name]):
-        return variables.continuous(frame, name, name)
-    variable, codes = variables.categorical(frame, name, merges)
-    return variables.with_commonest_reference(variable, codes), codes
+def _stretches(frame: pd.DataFrame, continuous: Sequence[str]) -> dict[str, float]:
+    """How much finer than its standard deviation the unit of a polynomial's variable is.
+
+    A year and its square are all but collinear, though an age and its square, which give the
+    same model, are not. So each is measured in the spread that the other leaves it, and the
+    limits on coefficients and their errors do not depend on the origin.
+    """
+    values = frame[list(continuous)].iloc[:: 1 + len(frame) // 500].to_numpy()
+    stretch: dict[str, float] = {}
+    for name, x in zip(continuous, values.T, strict=True):
+        if len(np.unique(x)) < 8:  # a few points lie on a cubic by chance
+            continue
+        powers = np.linalg.qr(np.vander((x - x.mean()) / x.std(), 4, increasing=True))[0]
+        centred = values - values.mean(axis=0)
+        parts, totals = (powers.T @ centred) ** 2, (centred**2).sum(axis=0)
+        for other, part, total in zip(continuous, parts.T, totals, strict=True):
+            if (curved := part[2:].sum()) > 1e-9 * total and total - part.sum() < 1e-3 * curved:
+                factor = 2.0 ** round(np.log2(total / curved) / 2)
+                stretch |= {one: max(factor, stretch.get(one, 1.0)) for one in (name, other)}
+    return stretch
 
 
 def _fitting_weights(survey: Survey, forced: list[str]) -> Floats | None:
