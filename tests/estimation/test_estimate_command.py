@@ -1,5 +1,6 @@
 """`fullcount select` with stages 7 and 8, then `fullcount estimate`, on a simulated country."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -74,8 +75,12 @@ def test_the_population_with_communal_residents_and_households(run):
     for name in ("local_authority", "tenure", "(nation)"):
         assert tables[name].estimate.sum() == pytest.approx(found["total"])
         assert tables[name].classical.sum() == pytest.approx(found["total"], rel=0.03)
+    areas = tables["local_authority"]
+    assert (areas.upper - areas.lower < 7 * areas.standard_error).all()
     communal = tables["tenure"].set_index("tenure").estimate["(communal)"]
     assert communal == pytest.approx(found["communal"]["total"])
+    stages = json.loads(Path(found["report"]).with_name("branch.json").read_text())["stages"]
+    assert stages["undercoverage-replicates-1-20"]["reused"]
     assert "households:local_authority,tenure" in tables
     assert len(pd.read_excel(found["workbook"], None, engine="calamine")) == len(tables)
     assert Path(found["tables"]["tenure"]).with_suffix(".csv").is_file()

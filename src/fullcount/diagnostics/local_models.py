@@ -11,10 +11,10 @@ from fullcount.diagnostics.local_fit import LEAST_ROWS, Misfit, Misfits
 from fullcount.errors import DataError
 from fullcount.estimation.composite import Composite, LocalModel
 from fullcount.estimation.residuals import Residuals, cell_numbers, fitted_rows, local_weights
+from fullcount.estimation.scoring import design_on, log_odds
 from fullcount.models.design import Design
 from fullcount.models.layout import Layout
 from fullcount.models.logistic import Fit, fit_logistic
-from fullcount.models.loss import conditional_predictor
 from fullcount.models.model import Model
 from fullcount.models.rows import Rows, sums_by
 from fullcount.models.variables import Variable
@@ -182,13 +182,7 @@ def _coarsen(residuals: Residuals, here: Rows, name: str, failed: bool) -> Varia
 
 def _predict(model: Model, frame: pd.DataFrame) -> Floats:
     """As `Model.predict`, but a respondent in a cell that no census record shares is let by."""
-    columns = {name: variable.encode(frame) for name, variable in model.variables.items()}
-    blank = np.zeros(len(frame))
-    eta = Design(Rows(model.variables, columns, blank, blank), model.layout).predictor(model.beta)
-    if model.area is not None:
-        areas, sampled = model.area.lookup(frame), model.area_information > 0
-        eta = conditional_predictor(eta, areas, model.sigma, model.effects, sampled)
-    return np.asarray(expit(eta))
+    return np.asarray(expit(log_odds(model, design_on(model, frame), frame)[0]))
 
 
 def _share(rows: Rows, misfit: Misfit, own: Floats, main: Floats, inflation: float) -> float:

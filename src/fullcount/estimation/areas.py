@@ -90,8 +90,8 @@ class AreaErrors:
         return float(np.average(_GRID, weights=np.exp(log_density - log_density.max())))
 
     def split(self, gradient: Floats, by_area: sparse.csr_array) -> tuple[Floats, ...]:
-        """For each total: a'H^-1 a through the coefficients and through the effects; the variance
-        of its bias from the effects' pull towards zero; and the sampling variance absorbed."""
+        """For each total: a'H^-1 a through the coefficients; its bias's squared derivatives in the
+        true effects, summed; and the sampling variance that the effects absorb."""
         rest = gradient - self.prior * (by_area @ self.cross)
         solved, squares = rest @ self.inverse, by_area * by_area
 
@@ -104,8 +104,7 @@ class AreaErrors:
         root = np.sqrt(self.absorbed)
         return (
             np.sum(solved * rest, axis=1),
-            squares @ (self.prior * self.kept * (self.information > 0)),
-            self.variance * summed(self.kept, -np.ones(len(root))),
+            summed(self.kept, -np.ones(len(root))),
             summed(root * self.prior * self.kept, ratio(root, self.information)),
         )
 

@@ -11,7 +11,13 @@ from fullcount.estimation.domains import Domain
 from fullcount.estimation.intervals import ratio
 from fullcount.estimation.replicates import Bootstrap
 from fullcount.estimation.rescoring import ReplicateTally
-from fullcount.estimation.residuals import Residuals, group_totals, has_levels, place_rows
+from fullcount.estimation.residuals import (
+    Residuals,
+    group_totals,
+    has_levels,
+    local_weights,
+    place_rows,
+)
 from fullcount.models.cells import patterns
 from fullcount.models.rows import sums_by
 from fullcount.tables.prepared import Survey
@@ -19,18 +25,21 @@ from fullcount.tables.prepared import Survey
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """The `absorbed`, `census`, `shrinkage` and `overlap` parts of each cell's variance.
+    """The `absorbed`, `census` and `shrinkage` parts of each cell's variance.
 
-    `survey` is that part as the model expects it, and `doubt` is one over its degrees of freedom.
-    `curvature` is the total's second derivative in the log odds, over the first one's square.
+    `survey` is that part roughly as the model expects it, and `doubt` is one over its degrees of
+    freedom. The census's error has covariance `fraction` times (sampling variance + `prior`) with
+    the model's. `curvature` is the total's second derivative in the log odds, over the first
+    one's square.
     """
 
     absorbed: Floats
     census: Floats
     shrinkage: Floats
-    overlap: Floats
     survey: Floats
     doubt: Floats
+    fraction: Floats
+    prior: Floats
     curvature: Floats
 
 
@@ -43,7 +52,11 @@ class ModelErrors:
         self.tally, self.index, self.bootstrap = tally, index, bootstrap
         self.side = side = tally.sides[index]
         self.residuals = Residuals.of(side.composite, survey)
-        area = side.composite.area
+        area, weights = side.composite.area, side.composite.weights
+        self.weights = np.ones(len(survey.frame)) if weights is None else weights
+        for local in side.composite.local:
+            own = local_weights(survey, local.area)
+            self.weights = np.where(own > 0, own, self.weights)
         self.areas = None
         if area:
             self.areas = AreaErrors(self.residuals, bootstrap, side.census.levels[area])
@@ -56,39 +69,40 @@ class ModelErrors:
         census = inflation * domain.variance(arrays[f"census {self.index}"])
         shrinkage = domain.changes(arrays[f"misfit {self.index}"]) ** 2
         gradient = domain.changes(arrays[f"gradient {self.index}"])
-        effects, absorbed, expected, doubt = np.zeros((4, len(table)))
+        prior, absorbed, expected, doubt = np.zeros((4, len(table)))
         if self.areas is None:
             fixed = np.sum((gradient @ residuals.model.covariance) * gradient, axis=1)
         else:
             by_area = domain.changes(self.tally.by_area[domain.crossing, self.index])
-            fixed, effects, pulled, absorbed = self.areas.split(gradient, by_area)
-            shrinkage, effects = shrinkage + pulled, self.areas.design_effect * effects
+            fixed, pulled, absorbed = self.areas.split(gradient, by_area)
+            shrinkage = shrinkage + self.areas.variance * pulled
+            prior = residuals.clustering * self.areas.prior * pulled
             own = self.areas.own_sampling(by_area)
             expected, doubt = own.sum(axis=1), (own * own) @ (1 / self.area_freedom)
         fixed = inflation * np.maximum(fixed, 0)
         modelled = [name for name in shared if name in residuals.model.variables]
         doubt = doubt + fixed**2 / self._freedom(table[modelled])
-        covariance = self._sampling_fraction(table, shared) * (fixed + effects)
-        overlap = 2 * np.minimum(covariance, census)
         expected = expected + fixed
         doubt = ratio(doubt, expected**2)
+        fraction = self._sampling_fraction(table.assign(estimate=domain.plain("estimate")), shared)
         records, correct = domain.plain("census"), domain.plain("correct")
         if local := self.side.composite.local:  # these rest on their own areas' clusters alone
             areas = pd.DataFrame({self.side.composite.area: [one.area for one in local]})
             share = domain.plain(f"local {self.index}") / records
             doubt = np.maximum(doubt, share**2 / self._freedom(areas).min())
+            expected += ratio(share * census, fraction)
         if self.side.overcoverage:
             curvature = ratio(records - 2 * correct, correct * (records - correct))
         else:
             curvature = ratio(np.ones(len(table)), domain.plain("estimate") - correct)
-        return Parts(absorbed, census, shrinkage, overlap, expected, doubt, curvature)
+        return Parts(absorbed, census, shrinkage, expected, doubt, fraction, prior, curvature)
 
     def _sampling_fraction(self, table: pd.DataFrame, columns: list[str]) -> Floats:
+        """Kish's effective number of respondents in each cell, as a share of its size."""
         whole = group_totals(table, columns, "census" if self.side.overcoverage else "estimate")
         cells, places = place_rows(self.residuals.survey, table[columns])
-        weights = self.residuals.rows.weights
-        sampled = sums_by(cells[self.residuals.source], weights, int(places.max()) + 1)[places]
-        return np.asarray(np.minimum(sampled / whole, 1))
+        sums, squares = (sums_by(cells, self.weights**k, int(places.max()) + 1) for k in (1, 2))
+        return np.asarray(np.minimum(ratio(sums**2, squares)[places] / whole, 1))
 
     def _freedom(self, labels: pd.DataFrame) -> Floats:
         """The clusters that have rows in each cell, less their share of the strata."""

@@ -103,13 +103,11 @@ def _score(
         chance = np.zeros(size)
         for place, portion in {number: share, 0: 1 - share}.items():
             model = side.composite.models[place]
-            design, areas = _design(model, frame, side), None
-            eta = design.predictor(model.beta)
-            if model.area is not None:
-                areas, sampled = model.area.lookup(frame), model.area_information > 0
-                eta = conditional_predictor(eta, areas, model.sigma, model.effects, sampled)
-                if not number:
-                    unsampled |= ~np.append(sampled, False)[areas]
+            design = design_on(model, frame)
+            _refuse_new_cells(model, design, frame, side)
+            eta, areas = log_odds(model, design, frame)
+            if areas is not None and not number:
+                unsampled |= ~np.append(model.area_information > 0, False)[areas]
             if not eta.min() > -LARGEST_LOG_ODDS:
                 raise DataError(
                     "The model gives some census records no chance at all. Check that each "
@@ -125,20 +123,29 @@ def _score(
     return Scored(rows, frames, parts, chances, correct, correct * inflation, unsampled)
 
 
-def _design(model: Model, frame: pd.DataFrame, side: Coverage) -> Design:
+def design_on(model: Model, frame: pd.DataFrame) -> Design:
     """Blocks that do not depend on the batch's size, so that no weight does."""
     columns = {name: variable.encode(frame) for name, variable in model.variables.items()}
     blank = np.broadcast_to(0.0, len(frame))
-    design = Design(Rows(model.variables, columns, blank, blank), model.layout, BLOCK_CELLS)
-    if model.probe.any():
-        outside = np.abs(design.predictor(model.probe)) > ESTIMABLE
-        if outside.any():
-            _refuse(model, frame[outside], side)
-    return design
+    return Design(Rows(model.variables, columns, blank, blank), model.layout, BLOCK_CELLS)
 
 
-def _refuse(model: Model, records: pd.DataFrame, side: Coverage) -> None:
+def log_odds(model: Model, design: Design, frame: pd.DataFrame) -> tuple[Floats, Integers | None]:
+    """The logit of each row's probability, and its area as the model codes it."""
+    eta = design.predictor(model.beta)
+    if model.area is None:
+        return eta, None
+    areas, sampled = model.area.lookup(frame), model.area_information > 0
+    return conditional_predictor(eta, areas, model.sigma, model.effects, sampled), areas
+
+
+def _refuse_new_cells(model: Model, design: Design, frame: pd.DataFrame, side: Coverage) -> None:
     """Pass on the model's own refusal, with the cells named where their levels may be."""
+    if not model.probe.any():
+        return
+    records = frame[np.abs(design.predictor(model.probe)) > ESTIMABLE]
+    if not len(records):
+        return
 
     def shown(column: str, level: str) -> str:
         rows = side.census.counts[column][side.census.levels[column].index(level)]

@@ -145,16 +145,18 @@ def _parts(
     survey = models[0].bootstrap.variance(replicates.T)
     own = [model.parts(domain, table) for model in models]
     expected = np.sum([part.survey for part in own], axis=0)
-    absorbed, census, shrinkage, overlap = np.zeros((4, len(table)))
-    uncertainty, skewed = survey**2 / (len(tally.sound) - 1), []
+    absorbed, census, shrinkage, overlap, uncertainty = np.zeros((5, len(table)))
+    skewed = []
     for part in own:
         resampled = survey * ratio(part.survey, expected)
         sampling = resampled + part.absorbed
-        # By Cauchy-Schwarz, no covariance is larger than this.
-        shared = np.minimum(part.overlap, 2 * np.sqrt(sampling * part.census)) * settings.overlap
+        fraction = part.fraction * settings.overlap
+        # By Cauchy-Schwarz, the sampled share of the census's error can cancel no more than this.
+        limit = np.sqrt(sampling * fraction * part.census)
+        shared = 2 * np.minimum(fraction * (sampling + part.prior), limit)
         census, shrinkage = census + part.census, shrinkage + part.shrinkage
         absorbed, overlap = absorbed + part.absorbed, overlap - shared
-        uncertainty += resampled**2 * part.doubt
+        uncertainty += (resampled * (1 - fraction)) ** 2 * (part.doubt + 1 / (len(tally.sound) - 1))
         skewed.append((np.maximum(sampling + part.shrinkage - shared, 0), part.curvature))
     variance = np.maximum(survey + absorbed + census + shrinkage + overlap, 0)
     freedom = 1 / np.clip(ratio(uncertainty, variance**2), 1e-6, 1)  # Satterthwaite's

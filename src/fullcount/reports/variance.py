@@ -67,7 +67,9 @@ def _figures(errors: Errors) -> Figures:
         Figure("Design effect", round(errors.design_effects[0], 2), "of clustering"),
     ]
     if (spread := errors.area_sds[0]) is not None:
-        figures.append(Figure("Area effects", round(spread, 3), "true standard deviation"))
+        figures.append(
+            Figure("Area effects", round(spread, 3), "standard deviation, net of clustering")
+        )
     return Figures(figures)
 
 
