@@ -113,7 +113,8 @@ class ReplicateTally(Tally):
             for low in range(0, len(placed), TABLES):
                 sums = [c.crossing.arrays[f"replicates {number}"] for c in placed[low:][:TABLES]]
                 padded = tuple((sums * TABLES)[:TABLES])
-                kernels.add_replicates(*(*coded, moves, *models, domains[low:][:TABLES], padded))
+                given: list[Any] = [*coded, moves, *models, domains[low:][:TABLES], padded]
+                kernels.add_replicates(*given)
 
         return [partial(add, number) for number in range(len(self.strips))]
 
