@@ -12,4 +12,5 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
+        field_title_generator=lambda name, _: name,  # forms are labelled with the keys of the file
     )

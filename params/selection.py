@@ -42,7 +42,7 @@ class Selection(Section):
     design: Design = Design()
     variables: dict[str, Variable] = {}
     """How variables are made and coded, by name."""
-    main_effects: MainEffects
+    main_effects: MainEffects = MainEffects()
     interactions: Interactions = Interactions()
     checks: Checks = Checks()
     cross_validation: CrossValidation = CrossValidation()

@@ -1,7 +1,7 @@
 """`fullcount demo`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 from rich.table import Column, Table
@@ -42,7 +42,7 @@ def demo(
     return frame.Answer(data, lines)
 
 
-def _table(title: str, headings: list[str], lines: Iterable[Sequence[float]]) -> Table:
+def _table(title: str, headings: list[str], lines: Iterable[Sequence[Any]]) -> Table:
     """Each line is a label and figures that end in the estimate, its error and the truth."""
     table = Table(title, *(Column(name, justify="right") for name in headings), box=None)
     for label, *figures in lines:
