@@ -1,6 +1,6 @@
 """How often the 95% intervals cover the truth, over many simulated countries.
 
-    python benchmarks/coverage_study.py coverage-study --people 400000 --fraction 0.015
+    python benchmarks/coverage_study.py coverage-study --people 1000000 --fraction 0.015
 
 Each country goes through stages 1 to 5, 8 and 7 with default settings, for undercoverage and
 overcoverage, as `fullcount select` and `fullcount estimate` would take it. Country n has seed n.
@@ -104,7 +104,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="where finished countries are kept")
     parser.add_argument("--countries", type=int, default=200)
-    parser.add_argument("--people", type=int, default=400_000)
+    parser.add_argument("--people", type=int, default=1_000_000)
     parser.add_argument("--fraction", type=float, default=0.015, help="the sampling fraction")
     parser.add_argument("--authorities", type=int, default=12)
     parser.add_argument("--design", choices=["stratified", "small"], default="stratified")

@@ -33,8 +33,9 @@ def squared_margins(
 
 
 def with_intervals(table: pd.DataFrame, spreads: pd.DataFrame) -> pd.DataFrame:
-    """Fill in the standard errors and the limits."""
+    """Fill in the standard errors and the limits, with half a person for continuity."""
     error, below, above = (np.sqrt(spreads[name].to_numpy()) for name in SPREADS)
+    below, above = (margin + np.minimum(margin, 0.5) for margin in (below, above))
     lower, upper = np.maximum(table["estimate"] - below, 0), table["estimate"] + above
     return table.assign(standard_error=error, lower=lower, upper=upper)
 

@@ -85,6 +85,14 @@ def totals_blocks(totals: Totals) -> list[Block]:
                 "warning",
             )
         )
+    if totals.spread.least < 1 / totals.spread.limit:
+        blocks.append(
+            Text(
+                f"Some weights are as small as {totals.spread.least:.3f}: the model takes those "
+                "records to be erroneous. Check that it is not extrapolating beyond the survey.",
+                "warning",
+            )
+        )
     for name, table in totals.tables.items():
         if domain := totals.domains[name]:
             blocks.append(Section(f"By {' and '.join(domain)}", _domain(table, domain)))

@@ -69,7 +69,11 @@ OVERCOVERAGE = Exercise(
     "overcoverage-linked.parquet",
     PERSONS.census,
     ("age_sex", "tenure"),
-    tuple(name for name in (*_KEY, *_CANDIDATES) if name not in ("age_sex", "tenure")),
+    # An erroneous record has the return rate of the place where it lies, which is mostly outside
+    # the sample. In a small survey a model learns that, and takes unsampled places for erroneous.
+    tuple(
+        name for name in (*_KEY, *_CANDIDATES) if name not in ("age_sex", "tenure", "return_rate")
+    ),
     _PERSON,
     (("local_authority",), ("local_authority", "age_sex")),
 )
