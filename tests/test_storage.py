@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fullcount import storage
+from fullcount import formats, storage
 from fullcount.arrays import Floats
 from fullcount.errors import StorageError
 from fullcount.params.search import Checks
@@ -71,3 +71,28 @@ def test_a_truncated_table_is_refused(stored, tmp_path):
     next(tmp_path.glob("*table.parquet")).write_bytes(b"PAR1")
     with pytest.raises(StorageError, match="does not hold a whole"):
         storage.read(Outer, tmp_path)
+
+
+def test_an_upgrade_carries_a_changed_field_or_key_into_a_later_format(
+    stored, tmp_path, monkeypatch
+):
+    def as_it_once_was(index):
+        result = index["result"]
+        result["removed"], result["frame"] = 1, result.pop("table")
+        result["checks"]["largest"] = result["checks"].pop("max_coefficient")
+
+    def outer(old):
+        return {"table": old.pop("frame")} | {key: old[key] for key in old.keys() - {"removed"}}
+
+    def checks(old):
+        return {"max_coefficient": old.pop("largest")} | old
+
+    edit_index(tmp_path, as_it_once_was)
+    version = formats.FORMAT_VERSION
+    monkeypatch.setattr(formats, "FORMAT_VERSION", version + 2)
+    for name, step, upgrade in (("Outer", version, outer), ("Checks", version + 1, checks)):
+        with pytest.raises(StorageError):  # nothing stored is dropped unasked
+            storage.read(Outer, tmp_path)
+        monkeypatch.setitem(formats.UPGRADES, (name, step), upgrade)
+    back = storage.read(Outer, tmp_path)
+    assert back.checks == stored.checks and back.table.equals(stored.table)

@@ -3,7 +3,8 @@
 A result is a dataclass. Its annotations say how to read it back, so nothing stored names code to
 run. A field may be a JSON scalar, a data frame, an array, a `Path` to a file in the same folder,
 a pydantic model, a dataclass, a tuple, list or dict of these, or one of these or None.
-A field added later needs a default, which older files then take.
+A field added later needs a default, which older files then take. Any other change needs a step in
+`formats.UPGRADES`.
 """
 
 import dataclasses
@@ -11,7 +12,7 @@ import json
 import types
 import typing
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fullcount.errors import StorageError
-from fullcount.formats import FORMAT_VERSION, check_format
+from fullcount.formats import FORMAT_VERSION, check_format, upgraded
 
 INDEX = "result.json"
 
@@ -71,8 +72,10 @@ def read(kind: type[Result], folder: Path) -> Result:
     try:
         index = json.loads((folder / INDEX).read_text(encoding="utf-8"))
         check_format(index["format"], folder)
-        return typing.cast(Result, _decode(kind, index["result"], folder))
-    except (OSError, KeyError, TypeError, json.JSONDecodeError, pa.ArrowInvalid) as fault:
+        return typing.cast(Result, _decode(kind, index["result"], folder, index["format"]))
+    except StorageError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError) as fault:
         raise StorageError(
             f"{folder} does not hold a whole {kind.__name__} ({type(fault).__name__}). "
             "Run the step that made it again."
@@ -88,14 +91,15 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _decode(kind: Any, value: Any, folder: Path) -> Any:
+def _decode(kind: Any, value: Any, folder: Path, version: int) -> Any:
+    decode = partial(_decode, folder=folder, version=version)
     origin, parts = typing.get_origin(kind) or kind, typing.get_args(kind)
     if value is None:
         return None
     if origin in (types.UnionType, typing.Union):
         others = [part for part in parts if part is not types.NoneType]
         if len(others) == 1:
-            return _decode(others[0], value, folder)
+            return decode(others[0], value)
         if isinstance(value, dict):
             raise NotImplementedError(f"A stored field cannot be read back as {kind}.")
         return value
@@ -110,16 +114,16 @@ def _decode(kind: Any, value: Any, folder: Path) -> Any:
     if origin is Path:
         return _inside(folder, value)
     if isinstance(origin, type) and dataclasses.is_dataclass(origin):
-        hints = _annotations(origin)
-        return origin(**{name: _decode(hints[name], item, folder) for name, item in value.items()})
+        hints, value = _annotations(origin), upgraded(origin.__name__, value, version)
+        return origin(**{name: decode(hints[name], item) for name, item in value.items()})
     if hasattr(origin, "model_validate"):
-        return origin.model_validate(value)
+        return origin.model_validate(upgraded(origin.__name__, value, version))
     if origin in (dict, Mapping):
         name = parts[0] if parts[0] in (int, float) else str
-        return {name(key): _decode(parts[1], item, folder) for key, item in value.items()}
+        return {name(key): decode(parts[1], item) for key, item in value.items()}
     if origin is tuple and parts[-1] is not Ellipsis:
-        return tuple(_decode(part, item, folder) for part, item in zip(parts, value, strict=True))
+        return tuple(decode(part, item) for part, item in zip(parts, value, strict=True))
     if origin in (list, tuple, Sequence):
-        items = [_decode(parts[0], item, folder) for item in value]
+        items = [decode(parts[0], item) for item in value]
         return items if origin is list else tuple(items)
     return value

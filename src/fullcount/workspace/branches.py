@@ -142,6 +142,6 @@ def _versions(home: Path) -> list[int]:
 
 
 def _read(folder: Path) -> Branch:
-    record = read_record(folder / _RECORD)
+    record = read_record(folder / _RECORD, "Branch")
     known = {part.name: record[part.name] for part in fields(Branch) if part.name in record}
     return replace(Branch(folder, **known), name=folder.parent.name, version=int(folder.name))

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fullcount.errors import ParameterError, StorageError
-from fullcount.formats import FORMAT_VERSION, check_format
+from fullcount.formats import FORMAT_VERSION, check_format, upgraded
 
 DEFAULT_WORKSPACE = Path("fullcount-workspace")
 
@@ -114,8 +114,8 @@ def settle(scratch: Path, target: Path) -> bool:
     return True
 
 
-def read_record(file: Path) -> dict[str, Any]:
-    """Read what `Workspace.write_record` wrote."""
+def read_record(file: Path, name: str) -> dict[str, Any]:
+    """Read what `Workspace.write_record` wrote. `name` finds the upgrades of an older format."""
     try:
         record: dict[str, Any] = json.loads(file.read_bytes())
         version = int(record.pop("format"))
@@ -124,7 +124,7 @@ def read_record(file: Path) -> dict[str, Any]:
             f"{file} is damaged or cannot be read. Restore it, or run the branch again."
         ) from None
     check_format(version, file)
-    return record
+    return upgraded(name, record, version)
 
 
 def plain(value: Any) -> Any:

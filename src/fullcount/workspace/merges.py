@@ -19,7 +19,9 @@ def merge_override(
     if not withheld:
         return as_parameters(merges)
     files = sorted(workspace.folder("merges").glob("*.json"))
-    id = next((file.stem for file in files if read_record(file)["merges"] == merges), None)
+    id = next(
+        (file.stem for file in files if read_record(file, "merges")["merges"] == merges), None
+    )
     if id is None:
         id = uuid.uuid4().hex[:12]
         workspace.write_record(workspace.folder("merges") / f"{id}.json", {"merges": merges})
@@ -36,7 +38,7 @@ def with_merges(workspace: Workspace, parameters: Selection) -> Selection:
                 f"`revision.merges` has `{id}`, but there is no {file}. Use the workspace in which "
                 "it was made, or copy that file from there."
             )
-        for name, groups in read_record(file)["merges"].items():
+        for name, groups in read_record(file, "merges")["merges"].items():
             variable = variables.get(name, Variable())
             merge = joined({name: variable.merge}, {name: groups})[name]
             variables[name] = variable.model_copy(update={"merge": merge})

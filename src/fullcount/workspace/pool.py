@@ -158,7 +158,7 @@ def _records(workspace: Workspace, folder: str, id: str = "*") -> list[dict[str,
     records = []
     for file in workspace.root.glob(f"{folder}/{id}-*.json"):
         try:
-            records.append(read_record(file))
+            records.append(read_record(file, folder))
         except StorageError as fault:
             logging.getLogger(__name__).warning("%s", fault)
     return sorted(records, key=lambda record: record["time"])

@@ -120,7 +120,7 @@ class Manifest:
     def read(cls, file: Path) -> Self:
         """Read a release's manifest."""
         try:
-            return TypeAdapter(cls).validate_python(read_record(file))
+            return TypeAdapter(cls).validate_python(read_record(file, cls.__name__))
         except ValidationError:
             raise ParameterError(f"{file} is not a release's {MANIFEST}.") from None
 

@@ -48,7 +48,7 @@ def run_stage(
 
     stored: Stored[Result] | None = None
     with suppress(StorageError, KeyError):
-        stored = Stored(workspace, str(read_record(record)["result"]), kind)
+        stored = Stored(workspace, str(read_record(record, "keys")["result"]), kind)
     reused = stored is not None and stored.is_whole()
     if stored is None or not reused:
         starting()

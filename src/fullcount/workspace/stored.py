@@ -15,6 +15,7 @@ import pandas as pd
 
 from fullcount import storage
 from fullcount.errors import StorageError
+from fullcount.formats import FORMAT_VERSION
 from fullcount.workspace.content import digest, path_digest
 from fullcount.workspace.folder import Workspace
 
@@ -76,7 +77,10 @@ class Stored(Generic[Result]):
         self._require_whole()
         if not self.steps:
             return self.id
-        part = json.loads((self.folder / storage.INDEX).read_bytes())["result"]
+        index = json.loads((self.folder / storage.INDEX).read_bytes())
+        if index["format"] != FORMAT_VERSION:  # the part may have had another name or meaning
+            return digest([self.id, *self.steps])
+        part = index["result"]
         for step in self.steps:
             part = part[step]
         paths = {path.relative_to(self.folder).as_posix(): path for path in self.folder.rglob("*")}
