@@ -110,6 +110,7 @@ def impute(
             **_methods(comparison.load()),
             "distribution": tables[WHOLE]
             .set_index(scheme.target)[["estimate", "standard_error"]]
+            .rename(index=scheme.stand_ins(scheme.target))
             .to_dict("index"),
             "warnings": found.warnings,
         }

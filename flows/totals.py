@@ -102,7 +102,9 @@ def find_totals(
             totals = score(8)
             found.summary["terms_with_local_models"] = composite.load().main.terms
         before, after = (stored.load() if stored else None for stored in (first, totals))
-        found.sections.append(local_section(misfits.load(), remedy.load(), before, after))
+        found.sections.append(
+            local_section(misfits.load(), remedy.load(), before, after, run.threshold)
+        )
     if totals is None:
         return found
     if file := totals.load().weights:

@@ -58,7 +58,7 @@ def test_the_failed_area_is_found_and_its_errors_are_more_than_halved(failed):
     )
     assert np.abs(new.estimate - truth)[~inside].sum() < np.abs(old.estimate - truth)[~inside].sum()
     assert (np.abs(new.estimate - truth) < 3.5 * new.standard_error).all()
-    page = render_html("", [local_section(misfits, remedy, before, after)], "", 10)
+    page = render_html("", [local_section(misfits, remedy, before, after, 10)], "", 10)
     assert "selected again" in page and "Totals by area and tenure" in page
 
 

@@ -1,5 +1,6 @@
 """Stage 7's refits: every model of a composite, under each replicate's multipliers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from fullcount.models.mixed import LaplaceLikelihood
 from fullcount.models.model import Model
 from fullcount.models.optimiser import maximise
 from fullcount.tables.codes import as_text
+from fullcount.tables.disclosure import RARE, may_name
 from fullcount.tables.loading import LoadedSurvey
 from fullcount.tables.prepared import Survey
 
@@ -44,7 +46,21 @@ def survey_bootstrap(survey: Survey, seed: int, damping: float) -> Bootstrap:
     design, frame = survey.design, survey.frame
     unit = design.cluster or design.household
     content = frame if unit else frame[sorted(frame)]
-    return design_bootstrap(content, unit, design.strata or (), design.hard_to_count, seed, damping)
+    strata, band = design.strata or (), design.hard_to_count
+    return design_bootstrap(content, unit, strata, band, seed, damping, _level_names([survey]))
+
+
+def _level_names(surveys: list[Survey]) -> Callable[[str, str], str]:
+    """Name a stratum's level only if one of the surveys may."""
+    strata = surveys[0].design.strata or ()
+    named = {
+        (column, level)
+        for survey in surveys
+        for column in strata
+        for level, rows in survey.frame[column].value_counts().items()
+        if may_name(rows, column in survey.declared, survey.threshold)
+    }
+    return lambda column, level: level if (column, level) in named else RARE
 
 
 def shared_bootstraps(
@@ -72,7 +88,9 @@ def shared_bootstraps(
         lists.append(survey.frame[strata].take(first).assign(**{str(design.cluster): labels}))
     if all(np.array_equal(lists[0].to_numpy(), other.to_numpy()) for other in lists):
         return [replace(own[0], cluster=bootstrap.cluster) for bootstrap in own]
-    joint = design_bootstrap(pd.concat(lists), design.cluster, strata, band, seed, damping)
+    joint = design_bootstrap(
+        pd.concat(lists), design.cluster, strata, band, seed, damping, _level_names(surveys)
+    )
     numbers = np.split(joint.cluster, np.cumsum([len(clusters) for clusters in lists])[:-1])
     return [replace(joint, cluster=n[one.cluster]) for n, one in zip(numbers, own, strict=True)]
 

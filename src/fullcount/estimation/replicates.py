@@ -4,7 +4,7 @@ A replicate is a vector of multipliers on the rows. Damping keeps every multipli
 no cell of a model empties, and `Bootstrap.variance` undoes it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,12 +63,14 @@ def design_bootstrap(
     hard_to_count: str | None = None,
     seed: int = DEFAULT_SEED,
     damping: float = 0.5,
+    shown: Callable[[str, str], str] = lambda column, level: level,
 ) -> Bootstrap:
     """Set up the bootstrap of `frame`, with clusters nested in strata.
 
     Without `cluster` the rows are the units, numbered in the order of their content so that row
     order changes nothing. Strata with one cluster are pooled within `hard_to_count`; one left
-    alone joins the smallest stratum of its own level, or else of the nearest.
+    alone joins the smallest stratum of its own level, or else of the nearest. `shown` gives what
+    `merges` calls a level.
     """
     if not 0 < damping <= 1:
         raise ParameterError("The bootstrap's damping must be above 0 and at most 1.")
@@ -94,7 +96,9 @@ def design_bootstrap(
     home, moves = _pool(np.bincount(stratum), band)
 
     def label(number: int) -> str:
-        return ", ".join(f"{name} = {stratum_rows[name].iloc[number]}" for name in strata)
+        return ", ".join(
+            f"{name} = {shown(name, stratum_rows[name].iloc[number])}" for name in strata
+        )
 
     merges = [(label(lone), label(joined), rule) for lone, joined, rule in moves]
     return Bootstrap(

@@ -15,8 +15,7 @@ from fullcount.models.model import ESTIMABLE, Model, NotEstimableError
 from fullcount.models.rows import Rows
 from fullcount.models.variables import Variable
 from fullcount.params.data import DISCLOSURE_THRESHOLD
-from fullcount.selection.sample import RARE
-from fullcount.tables.disclosure import MAX_NAMED, may_name
+from fullcount.tables.disclosure import MAX_NAMED, RARE, may_name
 from fullcount.tables.prepared import Census
 
 LARGEST_LOG_ODDS = 60.0

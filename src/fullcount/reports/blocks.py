@@ -57,7 +57,9 @@ class Table:
     `counts` are the columns that count records, and `total` a count of which the others are
     parts, so that a small remainder is caught too. `reveals` are the columns, such as rates, that
     would give a hidden count away. Where `adds_up`, a sum over the rows may be known, so no row
-    is hidden alone. `formats` gives a column's format, such as ".1%".
+    is hidden alone. `levels` are the columns of labels from the records: one whose rows have too
+    few records in all, by `total` or else the first of `counts`, goes unnamed. `formats` gives a
+    column's format, such as ".1%".
     """
 
     frame: pd.DataFrame
@@ -66,6 +68,7 @@ class Table:
     counts: Sequence[str] = ()
     total: str | None = None
     reveals: Sequence[str] = ()
+    levels: Sequence[str] = ()
     adds_up: bool = True
     formats: Mapping[str, str] = field(default_factory=dict)
     limit: int = 25
@@ -76,7 +79,7 @@ class Table:
 class Series:
     """The base of marks with one item for each `x`. `name` goes in the legend.
 
-    An item is left out if the records behind it, in `counts`, are too few to disclose.
+    An item is left out, with its label, if the records behind it, in `counts`, are too few.
     """
 
     x: Values
@@ -130,7 +133,8 @@ class Rule:
 class Heat:
     """A heat map of a labelled table. Colours diverge from `centre` if that is given.
 
-    A cell is left blank if the records behind it, in `counts`, are too few to disclose.
+    A cell is left blank if the records behind it, in `counts`, are too few to disclose. A row or
+    column that is all blank is left out, with its label.
     """
 
     values: pd.DataFrame

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fullcount.arrays import Flags
 from fullcount.reports.blocks import Table
+from fullcount.tables.disclosure import RARE
 from fullcount.workspace.exports import flattened
 
 HIDDEN = "hidden"
@@ -54,6 +55,9 @@ def cells(table: Table, threshold: int) -> Cells:
     frame = flattened(table.frame)
     counts = list(dict.fromkeys([*table.counts, *([table.total] if table.total else [])]))
     small, hidden = _hide(frame[counts], table, threshold)
+    for name in table.levels:
+        sizes = frame.groupby(name, observed=True)[table.total or counts[0]].transform("sum")
+        frame[name] = frame[name].astype(object).mask(sizes < threshold, RARE)
     shown = frame.head(table.limit)
     columns = {
         name: [show(value, table.formats.get(name) or _form(column)) for value in column]

@@ -96,18 +96,21 @@ def _draw_marks(
 def _columns(mark: Series, labels: dict[str, dict[str, int]], threshold: int) -> dict[str, Any]:
     """Return a mark's values as floats: labels as positions, and NaN for what is hidden."""
     columns = {}
+    few = too_few(0 if mark.counts is None else mark.counts, threshold)
     for field in dataclasses.fields(mark):
         given = getattr(mark, field.name)
         if field.name in ("x", "y", "lower", "upper") and given is not None:
             values = pd.Series(given)
             if field.name in labels and not _is_numeric(values):
                 known = labels[field.name]
-                values = pd.Series([known.setdefault(str(text), len(known)) for text in values])
+                hidden = np.broadcast_to(few, len(values))
+                values = pd.Series(
+                    np.nan if gone else known.setdefault(str(text), len(known))
+                    for text, gone in zip(values, hidden, strict=True)
+                )
             columns[field.name] = values.to_numpy(dtype=float, na_value=np.nan, copy=True)
     for values in columns.values():
-        values[np.isinf(values)] = np.nan
-        if mark.counts is not None:
-            values[too_few(mark.counts, threshold)] = np.nan
+        values[np.isinf(values) | few] = np.nan
     return columns
 
 
@@ -161,8 +164,10 @@ def _heat(axes: Axes, mark: Heat, labels: dict[str, dict[str, int]], threshold: 
     values = mark.values.to_numpy(dtype=float, na_value=np.nan, copy=True)
     if mark.counts is not None:
         values[too_few(mark.counts, threshold)] = np.nan
-    labels["x"] = {str(name): place for place, name in enumerate(mark.values.columns)}
-    labels["y"] = {str(name): place for place, name in enumerate(mark.values.index)}
+    columns, rows = (np.isfinite(values).any(axis=axis) for axis in (0, 1))
+    values = values[np.ix_(rows, columns)]
+    labels["x"] = {str(name): place for place, name in enumerate(mark.values.columns[columns])}
+    labels["y"] = {str(name): place for place, name in enumerate(mark.values.index[rows])}
     return axes.imshow(
         values if values.size else [[np.nan]],
         aspect="auto",

@@ -22,6 +22,7 @@ def misfits_detail(misfits: Misfits) -> Detail:
         misfits.tests,
         counts=["respondents"],
         reveals=["statistic", "p_value"],
+        levels=["area"],
         adds_up=False,
         formats={"p_value": ".1e"},
         note="The tests are against the main effects. An area is flagged at a p-value below "
@@ -31,7 +32,11 @@ def misfits_detail(misfits: Misfits) -> Detail:
 
 
 def local_section(
-    misfits: Misfits, remedy: LocalRemedy, before: Totals | None, after: Totals | None
+    misfits: Misfits,
+    remedy: LocalRemedy,
+    before: Totals | None,
+    after: Totals | None,
+    threshold: int,
 ) -> Section:
     """What was flagged and what was done. Without a census there are no totals to compare."""
     title, composite = "Stage 8: local fit", remedy.composite
@@ -53,9 +58,11 @@ def local_section(
             "variable or a regional interaction that the main model lacks."
         )
         blocks.append(Text(text, "warning"))
+    sizes = misfits.tests.set_index("area")["respondents"]
     for misfit in misfits.flagged:
         if misfit.obstacle:
-            text = f"{misfit.area} misfits, but gets no local model: {misfit.obstacle}."
+            area = misfit.area if sizes[misfit.area] >= threshold else "A very small area"
+            text = f"{area} misfits, but gets no local model: {misfit.obstacle}."
             blocks.append(Text(f"{text} Treat its totals with care.", "warning"))
     if composite.local:
         blocks.append(Text(_main_model(misfits, remedy)))
@@ -95,6 +102,7 @@ def _rates(local: LocalModel, rates: pd.DataFrame) -> list[Block]:
             own.drop(columns="area"),
             counts=["respondents"],
             reveals=fitted,
+            levels=["level"],
             formats=dict.fromkeys(fitted, ".1%"),
         ),
     ]
@@ -109,5 +117,14 @@ def _changes(column: str, area: str, before: Totals, after: Totals) -> list[Bloc
             )
             amounts = dict.fromkeys(["before", "after"], ",.0f")
             title, own = f"Totals by {' and '.join(domain)}", table[table[column] == area]
-            blocks.append(Table(own, title, counts=["census"], reveals=[*amounts], formats=amounts))
+            blocks.append(
+                Table(
+                    own,
+                    title,
+                    counts=["census"],
+                    reveals=[*amounts],
+                    levels=domain,
+                    formats=amounts,
+                )
+            )
     return blocks

@@ -116,7 +116,10 @@ def _domain(table: pd.DataFrame, domain: list[str]) -> list[Block]:
         sizes = np.log10(counts)
         mark = Points(sizes, ratio, counts=counts) if few else Density(sizes, ratio)
         plot = Plot(title, [mark, Rule(y=0)], x="census count (log10)", y=axis)
-    return [plot, Table(shown, counts=["census"], reveals=amounts, formats=formats, limit=40)]
+    listed = Table(
+        shown, counts=["census"], reveals=amounts, levels=domain, formats=formats, limit=40
+    )
+    return [plot, listed]
 
 
 def _weights(spread: Spread) -> list[Block]:

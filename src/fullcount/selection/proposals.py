@@ -9,9 +9,10 @@ from fullcount.selection.checks import TOO_LARGE
 from fullcount.selection.interactions import ScreenedInteractions
 from fullcount.selection.main_effects import ChosenEffects
 from fullcount.selection.merging import joined
-from fullcount.selection.sample import RARE, Merges
+from fullcount.selection.sample import Merges
 from fullcount.selection.trouble import Trouble
 from fullcount.selection.workbench import Workbench
+from fullcount.tables.disclosure import RARE
 from fullcount.tables.prepared import Survey
 from fullcount.threads import each, serial_blas
 

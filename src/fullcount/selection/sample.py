@@ -15,14 +15,13 @@ from fullcount.models.layout import Layout
 from fullcount.models.rows import Rows, effective_weights
 from fullcount.params.search import MainEffects
 from fullcount.seeds import stream
-from fullcount.tables.disclosure import may_name
+from fullcount.tables.disclosure import RARE, may_name
 from fullcount.tables.prepared import Survey
 from fullcount.threads import each
 
 Merges = dict[str, list[list[str]]]
 
 UNCARRIED = 0.02
-RARE = "(a rare level)"
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,8 @@ from fullcount.models.cells import occupied, outcome_table, shape_of
 from fullcount.models.rows import Rows
 from fullcount.models.terms import Term, name_of
 from fullcount.selection.merging import as_merges, cure, faulty
-from fullcount.selection.sample import RARE, Labels, Merges
+from fullcount.selection.sample import Labels, Merges
+from fullcount.tables.disclosure import RARE
 from fullcount.tables.prepared import Survey
 
 CELLS_KEPT = 50

@@ -9,6 +9,7 @@ from fullcount.params.data import DISCLOSURE_THRESHOLD
 
 MAX_NAMED = 8
 MAX_LABEL = 60
+RARE = "(a rare level)"
 
 
 def may_name(rows: float, declared: bool, threshold: int = DISCLOSURE_THRESHOLD) -> bool:
