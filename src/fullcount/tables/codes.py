@@ -54,6 +54,8 @@ def as_text(values: Any) -> pa.Array:
     if pa.types.is_timestamp(kind):
         values = pc.replace_substring_regex(values.cast(pa.string()), r"( 00:00:00)?\.0+$", "")
     text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    if pc.string_is_ascii(text).false_count:  # what looks the same is the same
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFC"), "\N{NO-BREAK SPACE}", " ")
     text = pc.if_else(pc.equal(text, ""), NO_TEXT, text)
     if pc.any(pc.ends_with(text, " 00:00:00")).as_py():
         text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1")
