@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -95,7 +94,7 @@ def check_completed_register(records: Records, completion: Completion) -> Valida
         before = given.iter_batches(BLOCK, columns=["id", "observed", rules])
         for old, new in zip(before, written.iter_batches(BLOCK), strict=True):
             value = (
-                pc.index_in(new[scheme.target], pa.array(scheme.classes)).fill_null(-1).to_numpy()
+                pc.index_in(new[scheme.target], records.stored_classes()).fill_null(-1).to_numpy()
             )
             observed, imputed = old["observed"].to_numpy(), new["imputed"].to_numpy(False)
             allowed = scheme.allowed(old[rules].to_numpy()[:, None])[np.arange(len(new)), value]

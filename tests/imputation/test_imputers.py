@@ -127,6 +127,14 @@ def test_the_network_learns_an_interaction_and_keeps_the_best_of_its_grid():
     assert np.abs(imputer.predict_proba(X) - chances).mean() < 0.015
 
 
+def test_the_network_does_not_learn_a_small_survey_by_heart():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.integers(5, size=(2180, 4)))
+    y = np.where(random.random(len(X)) < 0.5, X[0] % 3, random.integers(3, size=len(X)))
+    found = fc.NetworkImputer(random_state=0).fit(X[:180], y[:180]).predict_proba(X[180:])
+    assert -np.log(found[np.arange(2000), y[180:]]).mean() < np.log(3)
+
+
 def test_all_in_pools_rare_and_unknown_levels():
     X = pd.DataFrame({"x": ["common"] * 100 + ["rare"] * 19 + ["rarer"] * 5})
     imputer = fc.NetworkImputer(width=8, all_in=True, random_state=0).fit(X, X.x == "common")

@@ -119,6 +119,7 @@ def test_a_sample_of_the_patterns_gives_nearly_the_same_errors(
 
 def test_confusion_matrices_are_weighted_and_add_up(country, result):
     survey = country.survey().merge(country.register)
+    survey["weight"] = survey.weight * len(country.register) / survey.weight.sum() - 1
     whole, by_citizenship, _ = result.confusions.tables
     found = by_citizenship.confusion.groupby(["citizenship", "true"])[["weight", "records"]].sum()
     wanted = survey.groupby(["citizenship", "education"]).weight.agg(["sum", "size"])
@@ -163,6 +164,41 @@ def test_a_class_missing_from_a_fold_keeps_its_column(tmp_path):
     assert np.isfinite(found.comparison.methods[["log_loss", "kl"]]).all(axis=None)
     assert list(found.comparison.contributions["class"].unique()) == ["A", "(rare level 1)", "C"]
     assert list(found.estimates.tables["overall"].y) == ["A", "B", "C"]
+
+
+def test_only_a_structural_zero_has_no_error(tmp_path):
+    survey, register = small(["A", "A", "A", "B", "A", "A"] * 50, people=6000)
+    register["x"] = register.id % 3  # the survey finds B where x is 0, and nowhere else
+    given = SMALL | {"domains": [["x"]], "structural_zeros": [{"where": "x = 2", "classes": ["B"]}]}
+    table = impute(tmp_path, survey, register, given).estimates.tables["x"].set_index(["x", "y"])
+    missed, rest = table.loc["1", "B"], table.loc["1", "A"]
+    assert missed.estimate == missed.lower == 0 < missed.standard_error
+    # None in 100 records leaves room for 3% of 1,900, by the rule of three.
+    assert 0.75 * 57 < missed.upper < 2 * 57
+    assert rest.standard_error >= missed.standard_error
+    assert table.standard_error["2", "B"] == table.upper["2", "B"] == 0
+
+
+def test_an_informative_design_shows_no_bias_among_the_imputed(tmp_path):
+    survey, register = small(["A"] * 500 + ["B"] * 500, people=5000)
+    survey["weight"] = np.where(survey.y == "A", 8.0, 2.0)
+    whole = impute(tmp_path, survey, register, SMALL).confusions.tables[0]
+    for side in ("true", "predicted"):
+        found = whole.confusion.groupby(side).weight.sum()
+        assert found.tolist() == pytest.approx([3500, 500], abs=2)
+    assert whole.classified["count"].tolist() == pytest.approx([3500, 500], abs=2)
+
+
+@pytest.mark.parametrize("classes", [np.int8([2, 10]), [1.0, 2.5], [True, False], ["01", "1"]])
+def test_the_target_keeps_its_type(classes, tmp_path):
+    survey, register = small(np.tile(classes, 50))
+    frame = completed(impute(tmp_path, survey, register, SMALL))
+    pd.testing.assert_series_equal(frame.y[:100], survey.y)
+
+
+def test_a_numeric_target_recoded_to_words_is_text(tmp_path):
+    given = SMALL | {"variables": {"y": {"recode": {"1": "low"}}}}
+    assert set(completed(impute(tmp_path, *small([1, 2] * 50), given)).y) == {"low", "2"}
 
 
 def test_any_classifier_competes_and_the_tables_decide(tmp_path):

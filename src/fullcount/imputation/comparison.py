@@ -8,7 +8,7 @@ import pandas as pd
 
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import ConvergenceError, DataError
-from fullcount.imputation.alignment import align
+from fullcount.imputation.alignment import align, unsampled_weight
 from fullcount.imputation.methods import Classifiers, candidates, fit_method, variables
 from fullcount.imputation.records import WHOLE, Records, Sample
 from fullcount.imputation.scores import HeldOut, score
@@ -90,6 +90,7 @@ def compare_on_fold(
     scheme, sample = records.scheme, records.sample
     tested = deal(sample, folds.folds, seed) == fold
     weight = np.where(tested, 0, sample.design_weight)
+    outside = np.where(tested, 0, unsampled_weight(sample, records.rows))
     parts = (sample.codes, sample.target, sample.design_weight, sample.keys)
     test = HeldOut(*(part[tested] for part in parts))
     scores, contributions, tuning, seconds, predicted, failures = {}, {}, {}, {}, {}, {}
@@ -99,7 +100,7 @@ def compare_on_fold(
         try:
             fit = fit_method(method, scheme, sample, weight, methods, seed, classifiers)
             seconds[method] = time.perf_counter() - started
-            margins = align(fit, scheme, sample, weight, alignment)
+            margins = align(fit, scheme, sample, outside, alignment)
         except ConvergenceError as fault:
             failures[method] = str(fault)
             return

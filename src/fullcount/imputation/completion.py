@@ -156,9 +156,9 @@ class _Register:
 
 def _write(records: Records, values: Integers, file: Path) -> Path:
     """Write the identifier, the class and the flag, in the order of the user's register."""
-    scheme, classes, first = records.scheme, pa.array(records.scheme.classes), 0
+    scheme, classes, first = records.scheme, records.stored_classes(), 0
     with pq.ParquetFile(records.register) as source:
-        kinds = [source.schema_arrow.field("id").type, pa.string(), pa.bool_()]
+        kinds = [source.schema_arrow.field("id").type, classes.type, pa.bool_()]
         schema = pa.schema(zip([scheme.id, scheme.target, "imputed"], kinds, strict=True))
         with pq.ParquetWriter(file, schema, use_dictionary=[scheme.target]) as writer:
             for batch in source.iter_batches(1 << 20, columns=["id", "observed"]):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fullcount.imputation.alignment import FLOOR, unsampled_weight
 from fullcount.imputation.comparison import OutOfFold
 from fullcount.imputation.completion import Completion
 from fullcount.imputation.patterns import add_up, distinct
@@ -17,9 +18,10 @@ class ConfusionTable:
     """One published table, or with no `by` the whole population. Both frames start with `by`.
 
     `confusion` has a row for each `true` class with test records and each `predicted` class. A
-    record counts there by its chance of that prediction: in `weight` with its design weight, in
-    `squares` with that squared, and in `records` as one. `expected` is `weight` for a random draw
-    whatever the rule, and `effective_records` the effective size of the true class.
+    record counts there by its chance of that prediction: in `weight` as the people outside the
+    survey for whom it stands, in `squares` as that squared, and in `records` as one. `expected` is
+    `weight` for a random draw whatever the rule, and `effective_records` the true class's
+    effective size.
     `classified` has for each `predicted` class the imputed `count`, its `expected` value and the
     `observed` count.
     """
@@ -42,7 +44,7 @@ def confusion_matrices(
 ) -> Confusions:
     """Tabulate the true class against the probabilities, or against the mode if that was used."""
     scheme, sample, size = records.scheme, records.sample, len(records.scheme.classes)
-    chances, weight = predicted.aligned, sample.design_weight[:, None]
+    chances, weight = predicted.aligned, unsampled_weight(sample, records.rows)[:, None] + FLOOR
     given = np.eye(size)[chances.argmax(1)] if completion.draw == "mode" else chances
     sums = {"weight": weight * given, "squares": weight**2 * given, "records": given}
     sums["expected"] = weight * chances

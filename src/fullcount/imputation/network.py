@@ -22,7 +22,8 @@ ROUND = 16  # batches in one compiled call
 CHECK_EVERY = 4  # rounds between looks at the held-out loss, or an epoch if that is shorter
 PATIENCE = 3
 GAIN = 1e-4
-ROUNDS_WITHOUT_HOLD_OUT = 8
+# With too few records to hold any out, long training would learn many patterns by heart.
+ROUNDS_WITHOUT_HOLD_OUT, PATTERN_ROUNDS = 8, 64
 SHRINKAGE = 30.0  # the precision of a normal prior on the embedding, which calms rare levels
 MOST_SHRINKAGE = 1e-3
 SPREAD = 8000
@@ -82,7 +83,8 @@ def fit_network(
             Tuning(*p) for p in product(settings.width, settings.dropout, settings.learning_rate)
         ]
         if aside is None:
-            fits = [_train(kept, None, first, grid[0], ROUNDS_WITHOUT_HOLD_OUT, seed)]
+            rounds = min(ROUNDS_WITHOUT_HOLD_OUT, max(PATTERN_ROUNDS // len(kept.patterns), 1))
+            fits = [_train(kept, None, first, grid[0], rounds, seed)]
         else:
             aside = aside.recoded(pooled(rows, aside.patterns))
             most = settings.max_epochs * _rounds_in_epoch(kept)

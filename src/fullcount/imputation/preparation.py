@@ -1,5 +1,6 @@
 """The first stage: read, join, check and code the survey and the register."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,20 @@ import pyarrow.parquet as pq
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
 from fullcount.estimation.replicates import design_bootstrap
-from fullcount.imputation.coding import MISSING, MOST_LEVELS, Encoder, LevelCoding
+from fullcount.imputation.coding import MISSING, MOST_LEVELS, Encoder, LevelCoding, too_many_levels
 from fullcount.imputation.joining import Identified, Joined, identify
 from fullcount.imputation.patterns import distinct
 from fullcount.imputation.records import Records, Sample, Scheme
 from fullcount.params.data import Variable
 from fullcount.params.imputation import Imputation, ImputationData, StructuralZero, SurveyDesign
-from fullcount.tables.codes import spelling
+from fullcount.tables.codes import as_text, spelling
 from fullcount.tables.disclosure import counted, gaps_error, may_name
 from fullcount.tables.reader import InputFile
+from fullcount.tables.recipe import MAX_LEVELS
 from fullcount.tables.survey import recoded
 
 MOST_CLASSES = 100
+MOST_SUBGROUPS = 500
 MOST_TABLE_ROWS = 500_000
 
 
@@ -108,6 +111,7 @@ def prepare_records(
         variables,
         encoder.withheld() | {target: rare},
     )
+    _refuse_identifiers(scheme, register)
     file_columns = {"id": register.stored, "key": register.keys, "observed": observed}
     path = folder / "register.parquet"
     rank = np.argsort(np.argsort(home))
@@ -150,7 +154,28 @@ def prepare_records(
     known, changes = int((observed >= 0).sum()), recoded(encoder.codings.values())
     account |= {"records fitted": len(rows), "records to impute": len(observed) - known}
     weighted = data.coverage_weights is not None
-    return Records(scheme, sample, path, len(observed), known, weighted, account, changes)
+    kind = _class_type(survey.file, target, classes)
+    return Records(scheme, sample, path, len(observed), known, weighted, account, changes, kind)
+
+
+def _class_type(survey: InputFile, target: str, classes: list[str]) -> str:
+    """The survey's own type for a target stored as numbers or flags, if it holds every class."""
+    kind = survey.table([target])[target].type if survey.has(target) else pa.string()
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        with suppress(pa.ArrowInvalid):
+            if as_text(pa.array(classes).cast(kind)).to_pylist() == classes:
+                return str(kind)
+    return "string"
+
+
+def _refuse_identifiers(scheme: Scheme, register: Identified) -> None:
+    """In a small register, an identifier has fewer levels than any variable may have."""
+    limits = dict.fromkeys(
+        [*scheme.predictors, *scheme.raw_predictors], max(MAX_LEVELS, len(register.text) // 2)
+    )
+    for name, limit in (limits | {scheme.subgroup: MOST_SUBGROUPS}).items():
+        if name and (levels := len(scheme.levels[name])) > limit:
+            raise too_many_levels(f"{register.file.name}: column `{name}`", levels, limit)
 
 
 def _weights(file: InputFile, column: str | None, rows: int) -> Floats:

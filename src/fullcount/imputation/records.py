@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fullcount.arrays import Flags, Floats, Integers
 from fullcount.estimation.replicates import Bootstrap
@@ -96,6 +97,7 @@ class Records:
     `register` holds, in the order of the user's file, `id` as it was stored, `key`, `observed`
     (a class, or -1), `weight` (the coverage weight, or 1) and the codes as `c0`, `c1` and so on.
     `account` counts what was read, set aside or decided, and `recoded` the values that changed.
+    `class_type` is the Arrow type in which the completed register holds the target.
     """
 
     scheme: Scheme
@@ -106,3 +108,7 @@ class Records:
     coverage_weighted: bool
     account: dict[str, int]
     recoded: pd.DataFrame
+    class_type: str = "string"
+
+    def stored_classes(self) -> pa.Array:
+        return pa.array(self.scheme.classes).cast(self.class_type)

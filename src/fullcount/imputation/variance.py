@@ -15,12 +15,13 @@ from fullcount.imputation.completion import Completion
 from fullcount.imputation.methods import TABULAR, Classifiers, fit_method
 from fullcount.imputation.model import ImputationModel
 from fullcount.imputation.patterns import add_up, class_totals, distinct, locate
-from fullcount.imputation.records import Records, Scheme
+from fullcount.imputation.records import Records, Sample, Scheme
 from fullcount.params.imputation import Alignment, ImputationVariance, Methods
 from fullcount.threads import each, serial_blas
 
 PARTS = 4
 MOST_FAILED = 0.05
+NEXT_TO_NONE = 0.01  # an expected count
 
 
 @dataclass(frozen=True)
@@ -146,12 +147,15 @@ def estimate_tables(
         "independent": completion.scatter,
         "mode": 0 * completion.scatter,
     }
+    cell = locate(completion.cells, completion.patterns[:, scheme.columns(scheme.crossed)])
+    allowed = scheme.allowed(completion.patterns) * completion.pattern_weight[:, None]
+    sums = {"observed": completion.observed, "expected": completion.expected}
+    sums |= {"scatter": completion.scatter, "drawing": drawing[completion.draw]}
+    sums["eligible"] = add_up(cell, allowed, len(completion.cells))
     tables, draws, warnings, first = {}, [], [], 0
     for number, (name, by) in enumerate(scheme.tables.items()):
         domains, place = domains_of(scheme, completion.cells, by)
         rows = slice(first, first := first + len(domains) * size)
-        sums = {"observed": completion.observed, "expected": completion.expected}
-        sums |= {"scatter": completion.scatter, "drawing": drawing[completion.draw]}
         total = {k: add_up(place, v, len(domains)) for k, v in (sums | completion.drawn).items()}
         home = locate(domains, records.sample.codes[:, scheme.columns(by)])
         aligned = np.full(len(domains), model.alignment is not None)
@@ -164,6 +168,8 @@ def estimate_tables(
         surveyed = class_totals(home, records.sample.target, None, misfit.shape)
         misfit[aligned] = (PRIOR * (total["expected"] / (surveyed + PRIOR)) ** 2)[aligned]
         misfit += refits[0].in_sample[rows].reshape(-1, size) ** 2
+        plausible, doubt = _missed(records.sample, total["expected"], total["eligible"], surveyed)
+        misfit += doubt
         parts = {
             "model_variance": sampling[rows].reshape(-1, size),
             "scatter_variance": total["scatter"],
@@ -175,7 +181,7 @@ def estimate_tables(
             total[completion.draw],
             sum(parts.values()) ** 0.5,
         )
-        lower, upper = _limits(imputed, total["expected"], stdtrit(freedom, 0.975) * error)
+        lower, upper = _limits(imputed, plausible, stdtrit(freedom, 0.975) * error)
         columns = {
             "observed": observed,
             "imputed": imputed,
@@ -219,13 +225,32 @@ def _limits(imputed: Floats, expected: Floats, reach: Floats) -> tuple[Floats, F
     return np.clip(lower, 0, imputed), np.maximum(upper, imputed)
 
 
+def _missed(
+    sample: Sample, expected: Floats, eligible: Floats, surveyed: Floats
+) -> tuple[Floats, Floats]:
+    """Allow for the classes that a domain could have, but to which the method gives no chance.
+
+    Such a class might hold its overall share of the `eligible` records, or half a survey record's
+    worth if that is less, at the other classes' cost. Return the counts with that allowance, and
+    its variance.
+    """
+    weight = np.bincount(sample.target, sample.design_weight, expected.shape[1])
+    overall = weight / weight.sum() + PRIOR / len(sample.target)
+    share = 1 / (1 / overall + surveyed.sum(1, keepdims=True) / PRIOR)
+    missed = np.where(expected < NEXT_TO_NONE, eligible * share, 0)
+    variance = missed + missed**2 / PRIOR
+    size = np.maximum(expected.sum(1, keepdims=True), 1e-100)
+    variance += (expected / size) ** 2 * variance.sum(1, keepdims=True)
+    return (expected + missed) * size / (size + missed.sum(1, keepdims=True)), variance
+
+
 def _misfit(records: Records, predicted: Floats, home: Integers, aligned: Flags) -> Floats:
     """For each class, the variance of the logit by which the domains not aligned are off.
 
     It is a moment estimate from products of different records' out-of-fold residuals in a domain.
     """
     rows = ~aligned[home]
-    weight, chances = records.sample.design_weight[rows, None], predicted[rows]
+    weight, chances = unsampled_weight(records.sample, records.rows)[rows, None], predicted[rows]
     residuals = np.eye(chances.shape[1])[records.sample.target[rows]] - chances
     found, possible = (
         (add_up(home[rows], weight * x, len(aligned)) ** 2).sum(0) - ((weight * x) ** 2).sum(0)

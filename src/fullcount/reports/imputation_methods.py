@@ -131,7 +131,8 @@ def _by_domain(comparison: Comparison) -> list[Block]:
         )
         plot = Plot("The domains' mean KL, weighted by size", bars, x=UNIT)
         inner: list[Block] = [plot, Detail("Each domain", [scores])]
-        blocks.append(Section(f"By {name}", [*inner, Detail("The largest, by class", details)]))
+        heading = f"By {name.replace(',', ' and ')}"
+        blocks.append(Section(heading, [*inner, Detail("The largest, by class", details)]))
     return blocks
 
 
