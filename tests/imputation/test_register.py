@@ -196,6 +196,13 @@ def test_the_target_keeps_its_type(classes, tmp_path):
     pd.testing.assert_series_equal(frame.y[:100], survey.y)
 
 
+def test_levels_that_the_survey_lacks_are_counted(tmp_path):
+    survey, register = small()
+    register.loc[993:, "x"] = "other"
+    account = impute(tmp_path, survey, register, SMALL).account
+    assert account["register records with a level of x that the survey lacks"] == 7
+
+
 def test_a_numeric_target_recoded_to_words_is_text(tmp_path):
     given = SMALL | {"variables": {"y": {"recode": {"1": "low"}}}}
     assert set(completed(impute(tmp_path, *small([1, 2] * 50), given)).y) == {"low", "2"}

@@ -151,6 +151,11 @@ def prepare_records(
         design_bootstrap(frame, design.cluster, design.strata, seed=seed),
         design.cluster is not None,
     )
+    for name, column in zip(predictors, sample.codes.T, strict=False):
+        lacking = np.delete(list(encoder.codings[name].finish().values()), column)
+        account[f"register records with a level of {name} that the survey lacks"] = int(
+            sum(lacking)
+        )
     known, changes = int((observed >= 0).sum()), recoded(encoder.codings.values())
     account |= {"records fitted": len(rows), "records to impute": len(observed) - known}
     weighted = data.coverage_weights is not None
