@@ -207,7 +207,7 @@ def _advise(shares: pd.DataFrame) -> str:
     ]
     if thin := int((shares.verdict == "too few test records").sum()):
         text.append(
-            f"For {thin:,} shares a class has fewer test records than `standards.minimum_records`, "
+            f"For {thin:,} shares a class has fewer test records than `minimum_records`, "
             "so they are unassessed."
         )
     if moved := int(shares.constrained.sum()):
