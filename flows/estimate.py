@@ -13,14 +13,13 @@ from fullcount.estimation.composite import Composite
 from fullcount.estimation.population import Published, dependence_factor, publish_totals
 from fullcount.estimation.refits import shared_bootstraps
 from fullcount.estimation.sources import available, census_source, with_domain_recipes
-from fullcount.estimation.variance import Errors, estimate_errors
+from fullcount.estimation.variance import Errors
 from fullcount.flows.frame import Run, flow
 from fullcount.flows.preparation import Checkpoints
-from fullcount.flows.totals import MAIN, REMEDY, check_totals, submit_refits
+from fullcount.flows.totals import MAIN, REMEDY, check_totals, find_errors, submit_refits
 from fullcount.params.estimation import Estimate
 from fullcount.params.selection import Selection
 from fullcount.reports.estimate import Source, estimate_blocks
-from fullcount.reports.variance import variance_detail
 from fullcount.tables.census import prepare_census
 from fullcount.tables.loading import LoadedSurvey
 from fullcount.tables.prepared import Census, Survey
@@ -147,10 +146,9 @@ class _Steps:
             submit_refits(run, side.role, side.composite, side.survey, design.field(n), settings)
             for n, side in enumerate(sides)
         ]
-        errors = self.results[role] = run.stage(
-            f"{role}-errors",
-            estimate_errors,
-            variance_detail,
+        errors = self.results[role] = find_errors(
+            run,
+            role,
             composites=[side.composite for side in sides],
             overcoverage=[side.role == "overcoverage" for side in sides],
             censuses=[self.censuses[side.role] for side in sides],

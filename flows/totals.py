@@ -3,6 +3,7 @@
 Stage 8 goes first, so that the one bootstrap covers the composite.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ from fullcount.data_contracts.coverage import check_domain_table
 from fullcount.diagnostics.local_fit import find_misfits
 from fullcount.diagnostics.local_models import remedy_misfits
 from fullcount.estimation.composite import Composite, main_composite
+from fullcount.estimation.partitions import score_partition
 from fullcount.estimation.refits import Refits, batches_of, refit, shared_bootstraps
 from fullcount.estimation.replicates import Bootstrap
-from fullcount.estimation.totals import Totals, estimate_totals
-from fullcount.estimation.variance import estimate_errors
+from fullcount.estimation.totals import Totals, estimate_totals, wants_weights
+from fullcount.estimation.variance import Errors, estimate_errors
 from fullcount.flows.frame import Pending, Run
 from fullcount.flows.preparation import Checkpoints
-from fullcount.params.estimation import Variance
+from fullcount.params.estimation import Benchmark, Variance
 from fullcount.params.selection import Selection
 from fullcount.reports.blocks import Block
 from fullcount.reports.local_models import local_section, misfits_detail
@@ -62,6 +64,16 @@ def find_totals(
     def score(stage: int) -> Stored[Totals] | None:
         if census is None:
             return None
+        partitions = submit_partitions(
+            run,
+            f"stage-{stage}",
+            composites=[composite],
+            censuses=[census],
+            overcoverage=[overcoverage],
+            thresholds=[run.threshold],
+            domains=parameters.domains,
+            weights=wants_weights(census.load(), parameters.weights),
+        )
         return run.stage(
             f"stage-{stage}-totals",
             estimate_totals,
@@ -71,6 +83,7 @@ def find_totals(
             overcoverage=overcoverage,
             weights=parameters.weights,
             threshold=run.threshold,
+            partitions=partitions,
         )
 
     first = totals = score(5)
@@ -119,10 +132,9 @@ def find_totals(
             seed=parameters.seed,
             damping=settings.damping,
         ).field(0)
-        errors = run.stage(
-            "stage-7-errors",
-            estimate_errors,
-            variance_detail,
+        errors = find_errors(
+            run,
+            "stage-7",
             composites=[composite],
             overcoverage=[overcoverage],
             censuses=[census],
@@ -159,6 +171,45 @@ def submit_refits(
         )
         for first, stop in batches_of(settings.replicates)
     ]
+
+
+def submit_partitions(run: Run, name: str, **scoring: Any) -> list[Pending[Path]]:
+    """Start a task for each partition of the census. `scoring` is as for `score_partition`."""
+    return [
+        run.submit(f"{name}-partition-{number}", score_partition, None, rows=rows, **scoring)
+        for number, rows in enumerate(scoring["censuses"][0].load().partitions(), start=1)
+    ]
+
+
+def find_errors(
+    run: Run,
+    name: str,
+    surveys: Sequence[Stored[Survey]],
+    bootstraps: Any,
+    settings: Variance,
+    benchmark: Benchmark | None = None,
+    added: Stored[pd.DataFrame] | None = None,
+    weights: bool = False,
+    **scoring: Any,
+) -> Stored[Errors]:
+    """`estimate_errors`, with the census's partitions scored on the runner."""
+    by, thresholds = benchmark and benchmark.by, [survey.load().threshold for survey in surveys]
+    partitions = submit_partitions(
+        run, name, by=by, thresholds=thresholds, weights=weights, **scoring
+    )
+    return run.stage(
+        f"{name}-errors",
+        estimate_errors,
+        variance_detail,
+        surveys=surveys,
+        bootstraps=bootstraps,
+        settings=settings,
+        benchmark=benchmark,
+        added=added,
+        weights=weights,
+        partitions=partitions,
+        **scoring,
+    )
 
 
 def check_totals(check: Checkpoints, name: str, totals: Stored[Totals]) -> None:

@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from fullcount.errors import ParameterError
+from fullcount.tables import prepared
 from fullcount.workspace.branches import find_branch
 from fullcount.workspace.folder import Workspace
 
@@ -18,9 +20,13 @@ pytestmark = [
 ]
 
 
-def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(office, cli, task_runs):
+def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(
+    office, cli, task_runs, monkeypatch
+):
     from distributed import Client
 
+    records = pq.read_metadata(office.folder / "persons-census.parquet").num_rows
+    monkeypatch.setattr(prepared, "PARTITION_ROWS", records // 3 + 1)
     address = f"tcp://127.0.0.1:{office.free_port()}"
     local = ["--dashboard-address", "127.0.0.1:0", "--no-dashboard", "--host"]
     office.hear(office.start("dask", "scheduler", *local, address), "Scheduler at")
@@ -57,7 +63,8 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(office, cli,
         name: stage["result"] for name, stage in here.stages.items()
     }
     (survivor,) = (process for process in workers.values() if process is not victim)
-    for work in ("stage-5-fold-1", "stage-5-fold-2", "stage-7"):
+    partitions = [f"stage-{stage}-partition-{number}" for stage in (5, 7) for number in (1, 2, 3)]
+    for work in ("stage-5-fold-1", "stage-5-fold-2", "stage-7-replicates", *partitions):
         assert work in survivor.said()
     tasks = task_runs(there.flow_run, len(there.stages))
     assert all(task.state.is_completed() for task in tasks.values())

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fullcount.arrays import Floats
 from fullcount.errors import ConvergenceError
@@ -57,7 +56,6 @@ class ReplicateTally(Tally):
         vectors = np.array_split(range(-(-len(self.sound) // VECTOR)), -(-len(self.sound) // STRIP))
         self.strips = [slice(VECTOR * part[0], VECTOR * (part[-1] + 1)) for part in vectors]
         self.tables: dict[tuple[int, int], Singles] = {}
-        self.by_area: dict[tuple[Crossing, int], sparse.csr_array] = {}
         for crossing in self.crossings:
             for number, strip in enumerate(self.strips):
                 crossing.keep(f"replicates {number}", strip.stop - strip.start)
@@ -152,10 +150,5 @@ class ReplicateTally(Tally):
                     *mine, block.cells, block.starts, columns, block.scaled(slope), gradient
                 )
             if area := side.composite.area:
-                place = cells.numbers[cells.places], scored.frames[index][area].array.codes
-                shape = len(cells.crossing), len(side.census.levels[area])
-                sums = sparse.csr_array((slope, place), shape)
-                if (earlier := self.by_area.get((cells.crossing, index))) is not None:
-                    earlier.resize(shape)
-                    sums = sums + earlier
-                self.by_area[cells.crossing, index] = sums
+                rows, areas = cells.numbers[cells.places], scored.frames[index][area].array.codes
+                self.add_by_area(cells.crossing, index, rows, areas, slope)

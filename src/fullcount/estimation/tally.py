@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from fullcount import threads
 from fullcount.arrays import Floats, Integers
@@ -32,6 +33,15 @@ class Placed:
         self.crossing.arrays[name][self.numbers] += sums_by(self.places, amounts)
 
 
+@dataclass(frozen=True)
+class CellSums:
+    """A crossing's sums as they are stored. `by_area` has each side's rows, areas and amounts."""
+
+    keys: Integers
+    arrays: dict[str, Floats]
+    by_area: dict[int, tuple[Integers, Integers, Floats]]
+
+
 class Tally:
     """Counts and weights by domain. The domains' columns are those of the first coverage."""
 
@@ -47,6 +57,7 @@ class Tally:
                     "another name from it, under `variables.<name>.derive`."
                 )
         self.crossings = [Crossing(domain, self.census.levels) for domain in finest(domains)]
+        self.by_area: dict[tuple[Crossing, int], sparse.csr_array] = {}
         for crossing in self.crossings:
             for name in ("census", "estimate", "correct", "unsampled"):
                 crossing.keep(name)
@@ -55,11 +66,39 @@ class Tally:
         """The smallest crossing that adds up to this domain."""
         return min((c for c in self.crossings if set(domain) <= set(c.levels)), key=len)
 
-    def read(self, columns: Sequence[str] = ()) -> Iterator[tuple[pd.DataFrame, Floats]]:
-        """Add up the census. Yield each batch, which has `columns` too, with its weights."""
-        wanted = [*(name for crossing in self.crossings for name in crossing.levels), *columns]
+    def sums(self) -> list[CellSums]:
+        """What has been added so far, for each crossing."""
+        cells = {c: CellSums(c.keys.to_numpy(), c.arrays, {}) for c in self.crossings}
+        for (crossing, side), matrix in self.by_area.items():
+            entries = matrix.tocoo()
+            cells[crossing].by_area[side] = entries.row, entries.col, entries.data
+        return list(cells.values())
+
+    def add_sums(self, sums: Sequence[CellSums]) -> None:
+        """Add in the `sums` of a like tally of other records."""
+        for crossing, cells in zip(self.crossings, sums, strict=True):
+            numbers = crossing.number(cells.keys)
+            for name, array in crossing.arrays.items():
+                array[numbers] += cells.arrays[name]
+            for side, (rows, areas, amounts) in cells.by_area.items():
+                self.add_by_area(crossing, side, numbers[rows], areas, amounts)
+
+    def add_by_area(
+        self, crossing: Crossing, side: int, rows: Integers, areas: Integers, amounts: Floats
+    ) -> None:
+        own = self.sides[side]
+        shape = len(crossing), len(own.census.levels[str(own.composite.area)])
+        sums = sparse.csr_array((amounts, (rows, areas)), shape)
+        if (earlier := self.by_area.get((crossing, side))) is not None:
+            earlier.resize(shape)
+            sums = sums + earlier
+        self.by_area[crossing, side] = sums
+
+    def read(self, rows: tuple[int, int] | None = None) -> Iterator[tuple[pd.DataFrame, Floats]]:
+        """Add up the census, or a partition's `rows`. Yield each batch with its weights."""
+        wanted = [name for crossing in self.crossings for name in crossing.levels]
         readers = [
-            side.census.batches([*side.composite.columns, *([] if index else wanted)])
+            side.census.batches([*side.composite.columns, *([] if index else wanted)], rows)
             for index, side in enumerate(self.sides)
         ]
         if any(side.census.rows != self.census.rows for side in self.sides):

@@ -1,7 +1,7 @@
 """Population totals by domain: the sums of the census records' weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +9,12 @@ import pandas as pd
 
 from fullcount.estimation.composite import Composite
 from fullcount.estimation.domains import Domain
-from fullcount.estimation.scoring import Coverage
-from fullcount.estimation.tally import Tally
-from fullcount.estimation.weights import Spread, keep_weights
+from fullcount.estimation.partitions import Added, add_partitions
+from fullcount.estimation.weights import Spread
 from fullcount.models.model import Model
 from fullcount.params.data import DISCLOSURE_THRESHOLD
 from fullcount.tables.prepared import Census
 
-WEIGHTS = "weights.parquet"
 WEIGHTS_UP_TO = 5_000_000
 
 
@@ -54,40 +52,44 @@ def estimate_totals(
     weights: bool | None = None,
     threshold: int = DISCLOSURE_THRESHOLD,
     folder: Path | None = None,
+    partitions: Sequence[Path] | None = None,
 ) -> Totals:
     """Weight each record by 1 / p, or by g under an `overcoverage` model, and add up by domain.
 
-    `weights` asks for the file of weights. By default a census of up to 5 million gets one.
+    `weights` asks for the file of weights. `partitions` are those already scored, if any are.
     """
-    composite = model if isinstance(model, Composite) else Composite.of(model)
+    whole = add_partitions(
+        partitions,
+        folder if wants_weights(census, weights) else None,
+        composites=[model if isinstance(model, Composite) else Composite.of(model)],
+        censuses=[census],
+        overcoverage=[overcoverage],
+        thresholds=[threshold],
+        domains=domains,
+    )
     named = named_domains(domains)
-    sides = [Coverage(composite, census, overcoverage, threshold)]
-    tally = Tally(sides, list(named.values()))
-    wanted = census.rows <= WEIGHTS_UP_TO if weights is None else weights
-    file = folder / WEIGHTS if folder and wanted else None
-    id = census.id if file else None
-    spread = keep_weights(tally.read([id] if id else []), id, file)
-    tables = {name: Domain(tally, columns).table() for name, columns in {"": [], **named}.items()}
-    return replace(totals_of(tables, named, sides, spread), weights=file)
+    tables = {name: Domain(whole.tally, own).table() for name, own in {"": [], **named}.items()}
+    return totals_of(tables, named, whole)
 
 
-def totals_of(
-    tables: dict[str, pd.DataFrame],
-    named: dict[str, list[str]],
-    sides: Sequence[Coverage],
-    spread: Spread,
-) -> Totals:
+def wants_weights(census: Census, weights: bool | None) -> bool:
+    """By default a census of up to 5 million gets a file of weights."""
+    return census.rows <= WEIGHTS_UP_TO if weights is None else weights
+
+
+def totals_of(tables: dict[str, pd.DataFrame], named: dict[str, list[str]], whole: Added) -> Totals:
     """Gather the tables. The nation's has the empty name."""
     nation = tables[""].iloc[0].dropna().to_dict()
-    unsampled = [area for side in sides for area in _unsampled(side.composite, side.census)]
+    unsampled = [area for s in whole.tally.sides for area in _unsampled(s.composite, s.census)]
     return Totals(
         nation["estimate"],
         int(nation["census"]),
         {name: tables[name] for name in named},
         named,
-        spread,
+        whole.spread,
         tuple(dict.fromkeys(unsampled)),
-        *map(nation.get, ("standard_error", "lower", "upper")),
+        **{name: nation.get(name) for name in ("standard_error", "lower", "upper")},
+        weights=whole.file,
     )
 
 

@@ -1,24 +1,21 @@
 """Stage 7: standard errors and intervals, from one pass over the census."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fullcount.arrays import Floats
 from fullcount.estimation.composite import Composite
-from fullcount.estimation.domains import BenchmarkedDomain, Domain, Targets
+from fullcount.estimation.domains import BenchmarkedDomain, Domain
 from fullcount.estimation.intervals import ratio, squared_margins, with_intervals
+from fullcount.estimation.partitions import add_partitions
 from fullcount.estimation.parts import ModelErrors
 from fullcount.estimation.refits import Refits
 from fullcount.estimation.replicates import Bootstrap
 from fullcount.estimation.rescoring import ReplicateTally
-from fullcount.estimation.scoring import Coverage
-from fullcount.estimation.tally import Tally
-from fullcount.estimation.totals import WEIGHTS, Totals, named_domains, totals_of
-from fullcount.estimation.weights import keep_weights
+from fullcount.estimation.totals import Totals, named_domains, totals_of
 from fullcount.params.estimation import Benchmark, Variance
 from fullcount.tables.prepared import Census, Survey
 from fullcount.threads import serial_blas
@@ -74,32 +71,32 @@ def estimate_errors(
     added: pd.DataFrame | None = None,
     weights: bool = False,
     folder: Path | None = None,
+    partitions: Sequence[Path] | None = None,
 ) -> Errors:
     """Totals of g / p with errors. The first six arguments have an entry for p, for g, or both.
 
     `dependence` multiplies the odds of being missed. `added` is as for `Targets.of`.
+    `partitions` are those already scored, if any are.
     """
-    named, by = named_domains(domains), benchmark.by if benchmark else []
-    sides = [
-        Coverage(composites[n], censuses[n], overcoverage[n], survey.threshold)
-        for n, survey in enumerate(surveys)
-    ]
-    crossed = [list(dict.fromkeys([*columns, *by])) for columns in [[], *named.values()]]
-    tally = ReplicateTally(sides, refits, crossed, dependence)
-    file = folder / WEIGHTS if folder and weights else None
-    id = censuses[0].id if file else None
-    batches, targets, factors = tally.read([id] if id else []), None, None
-    if benchmark is not None:
-        for _ in batches:
-            pass
-        targets = Targets.of(tally, benchmark, added)
-        batches = _benchmarked(Tally(sides, [by], dependence), targets, id)
-        factors = targets.cells.assign(before=targets.before, factor=targets.factors)
-    spread = keep_weights(batches, id, file)
+    whole = add_partitions(
+        partitions,
+        folder if weights else None,
+        benchmark,
+        added,
+        composites=composites,
+        censuses=censuses,
+        overcoverage=overcoverage,
+        thresholds=[survey.threshold for survey in surveys],
+        domains=domains,
+        refits=refits,
+        dependence=dependence,
+    )
+    named, tally, targets = named_domains(domains), whole.tally, whole.targets
+    assert isinstance(tally, ReplicateTally)
 
     tables, parts = {}, {}
     with serial_blas():
-        models = [ModelErrors(tally, n, surveys[n], bootstraps[n]) for n in range(len(sides))]
+        models = [ModelErrors(tally, n, surveys[n], bootstraps[n]) for n in range(len(surveys))]
         for name, columns in {NATION: [], **named}.items():
             domain = (
                 BenchmarkedDomain(tally, columns, targets) if targets else Domain(tally, columns)
@@ -108,7 +105,7 @@ def estimate_errors(
             parts[name] = _parts(tally, domain, table, models, settings)
             tables[name] = with_intervals(table, parts[name])
     return Errors(
-        replace(totals_of(tables, named, sides, spread), weights=file),
+        totals_of(tables, named, whole),
         parts,
         len(tally.sound),
         tally.failed,
@@ -117,21 +114,8 @@ def estimate_errors(
         bootstraps[0].merges,
         [model.residuals.clustering for model in models],
         [float(np.sqrt(model.areas.variance)) if model.areas else None for model in models],
-        factors,
+        targets.cells.assign(before=targets.before, factor=targets.factors) if targets else None,
     )
-
-
-def _benchmarked(
-    tally: Tally, targets: Targets, id: str | None
-) -> Iterator[tuple[pd.DataFrame, Floats]]:
-    """The weights again, now that their factors are known."""
-    (crossing,) = tally.crossings
-    levels = crossing.levels
-    cells = targets.cells.astype({name: pd.CategoricalDtype(levels[name]) for name in levels})
-    known = pd.Index(crossing.occupied(cells)[1])
-    for frame, weights in tally.read([id] if id else []):
-        places, keys = crossing.occupied(frame)
-        yield frame, weights * targets.factors[known.get_indexer(keys)][places]
 
 
 def _parts(

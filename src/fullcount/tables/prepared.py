@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fullcount.arrays import Integers
@@ -12,6 +14,8 @@ from fullcount.errors import ParameterError
 from fullcount.params.data import DISCLOSURE_THRESHOLD, Design
 from fullcount.tables import formats
 from fullcount.tables.recipe import Recipe
+
+PARTITION_ROWS = 16 * formats.BATCH_ROWS
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,14 @@ class Census:
     account: pd.DataFrame | None = None
     recoded: pd.DataFrame | None = None
 
-    def batches(self, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
-        """Yield the rows in order. A categorical column's categories are `levels[column]`."""
+    def partitions(self) -> list[tuple[int, int]]:
+        """Each partition's first row and its stop. Only the number of rows decides them."""
+        return _cut(0, self.rows, PARTITION_ROWS)
+
+    def batches(
+        self, columns: Sequence[str], rows: tuple[int, int] | None = None
+    ) -> Iterator[pd.DataFrame]:
+        """Yield all rows, or a partition's, in order. Categories are `levels[column]`."""
         names = list(dict.fromkeys(columns))
         types = {
             name: pd.CategoricalDtype(self.levels[name], name in self.ordered)
@@ -85,10 +95,30 @@ class Census:
                 raise ParameterError(
                     f"The prepared census has no column `{absent[0]}`. Add it to `domains`."
                 )
-            for batch in parquet.iter_batches(formats.BATCH_ROWS, columns=names):
+            for size, batch in _read(parquet, names, *(rows or (0, self.rows))):
                 frame = {name: batch[name].to_pandas() for name in names if name not in types}
                 for name, kind in types.items():
                     codes = positions[name].take(batch[name].to_numpy())
                     frame[name] = pd.Categorical.from_codes(codes, dtype=kind, validate=False)
                 ordered = {name: frame[name] for name in names}
-                yield pd.DataFrame(ordered, index=pd.RangeIndex(len(batch)), copy=False)
+                yield pd.DataFrame(ordered, index=pd.RangeIndex(size), copy=False)
+
+
+def _cut(first: int, stop: int, size: int) -> list[tuple[int, int]]:
+    return [(low, min(low + size, stop)) for low in range(first, stop, size)]
+
+
+def _read(
+    parquet: pq.ParquetFile, names: list[str], first: int, stop: int
+) -> Iterator[tuple[int, pa.Table]]:
+    """Batches with their sizes. Row groups do not move them, so two codings of a census align."""
+    groups = range(parquet.num_row_groups)
+    starts = np.cumsum([0, *(parquet.metadata.row_group(group).num_rows for group in groups)])
+    group = int(np.searchsorted(starts, first, "right")) - 1
+    reader = parquet.iter_batches(formats.BATCH_ROWS, list(groups[group:]), names)
+    held, at = parquet.schema_arrow.empty_table().select(names), int(starts[group])
+    for low, high in _cut(first, stop, formats.BATCH_ROWS):
+        while names and at + len(held) < high:
+            held = pa.concat_tables([held, pa.table(next(reader)).select(names)])
+        yield high - low, held.slice(low - at, high - low)
+        held, at = held.slice(high - at), high
