@@ -135,6 +135,24 @@ def test_an_intercept_gives_the_dual_system_variance(tmp_path):
     assert (plain.standard_error / totals.standard_error) ** 2 == pytest.approx(1.2 / 0.8, rel=0.1)
 
 
+def test_a_census_too_small_to_hold_the_respondents_has_no_overlap(tmp_path):
+    frame = people(4_000)
+    survey, census = prepared(tmp_path, frame, frame[:1_000], design={})
+    totals = errors_of(Composite(fitted(survey, "1")), survey, census, replicates=600).totals
+    p = frame.counted.mean()
+    apart = 1_000 * (1 - p) / p**2 + (1_000 / p) ** 2 * (1 - p) / (4_000 * p)
+    assert totals.standard_error == pytest.approx(np.sqrt(apart), rel=0.05)
+
+
+def test_only_respondents_in_the_census_areas_overlap_with_it(tmp_path):
+    frame = people(20_000, sigma=0)
+    sample, counted = frame[:4_000], frame[(frame.counted == 1) & (frame.area == "A0")]
+    survey, census = prepared(tmp_path, sample, counted)
+    errors = errors_of(Composite(fitted(survey, "1", mixed=False)), survey, census)
+    parts, fraction = errors.parts[""].iloc[0], (sample.area == "A0").sum() / errors.totals.total
+    assert -parts.overlap / parts.survey == pytest.approx(2 * fraction)
+
+
 def test_pairs_that_are_missed_together_double_the_census_part(tmp_path):
     frame = people(4_000).loc[np.repeat(range(4_000), 2)]
     survey, census = prepared(tmp_path, frame, frame, design={"cluster": "id", "area": "area"})

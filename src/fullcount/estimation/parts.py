@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fullcount.arrays import Floats
+from fullcount.arrays import Flags, Floats
 from fullcount.estimation.areas import AreaErrors
 from fullcount.estimation.domains import Domain
 from fullcount.estimation.intervals import ratio
@@ -18,6 +18,7 @@ from fullcount.estimation.residuals import (
     local_weights,
     place_rows,
 )
+from fullcount.estimation.scoring import Coverage
 from fullcount.models.cells import patterns
 from fullcount.models.rows import sums_by
 from fullcount.tables.prepared import Survey
@@ -57,6 +58,7 @@ class ModelErrors:
         for local in side.composite.local:
             own = local_weights(survey, local.area)
             self.weights = np.where(own > 0, own, self.weights)
+        self.weights = self.weights * _in_population(survey, side)
         self.areas = None
         if area:
             self.areas = AreaErrors(self.residuals, bootstrap, side.census.levels[area])
@@ -98,7 +100,7 @@ class ModelErrors:
         return Parts(absorbed, census, shrinkage, expected, doubt, fraction, prior, curvature)
 
     def _sampling_fraction(self, table: pd.DataFrame, columns: list[str]) -> Floats:
-        """Kish's effective number of respondents in each cell, as a share of its size."""
+        """Kish's effective number of the cell's own respondents, as a share of its size."""
         whole = group_totals(table, columns, "census" if self.side.overcoverage else "estimate")
         cells, places = place_rows(self.residuals.survey, table[columns])
         sums, squares = (sums_by(cells, self.weights**k, int(places.max()) + 1) for k in (1, 2))
@@ -111,3 +113,21 @@ class ModelErrors:
         each = (1 - 1 / np.bincount(bootstrap.stratum))[bootstrap.stratum]
         freedom = sums_by(cells[first], each[bootstrap.cluster[first]], int(places.max()) + 1)
         return np.where(freedom > 0, np.maximum(freedom, 1), bootstrap.degrees_of_freedom)[places]
+
+
+def _in_population(survey: Survey, side: Coverage) -> Flags:
+    """The respondents who can belong to the census's population, and so share its errors.
+
+    A census that has fewer records than the survey found counted, in all or in an area, is not
+    the one that they were counted in. Nor does it hold those at a level that it lacks.
+    """
+    frame, census = survey.frame, side.census
+    counted = frame[survey.outcome].to_numpy(np.float64)
+    inside = np.ones(len(frame), dtype=bool)
+    for name in (name for name in census.counts if has_levels(survey, name)):
+        levels, codes = frame[name].cat.categories, frame[name].array.codes
+        records = pd.Series(census.counts[name], census.levels[name]).reindex(levels, fill_value=0)
+        if name == survey.design.area:
+            inside &= (sums_by(codes, counted, len(levels)) <= records.to_numpy())[codes]
+        inside &= records.to_numpy()[codes] > 0
+    return inside & bool(counted[inside].sum() <= census.rows)
