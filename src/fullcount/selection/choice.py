@@ -11,6 +11,7 @@ from fullcount.models.terms import name_of
 from fullcount.params.search import Checks, CrossValidation
 from fullcount.selection.candidates import terms_among
 from fullcount.selection.cross_validation import Fold, compare_settings
+from fullcount.selection.extrapolation import extrapolated
 from fullcount.selection.interactions import ScreenedInteractions
 from fullcount.selection.main_effects import ChosenEffects
 from fullcount.selection.sample import code_survey
@@ -121,22 +122,47 @@ def confirm_choice(
 ) -> Choice:
     """Choose again without any interaction under which census records cannot be predicted.
 
-    The survey may confound two terms that the census does not. The cell screen sees one term at a
-    time, so only the census records themselves can show this.
+    The survey may confound two terms that the census does not, or fit a cell's slope on few
+    of its values. The cell screen sees neither, so only the census records can show them.
     """
     optional = {name_of(term) for term in screened.candidates}
-    while census is not None and choice.model.probe.any():
-        try:
-            for batch in census.batches(list(choice.model.variables)):
-                choice.model.design(batch)
+    while census is not None:
+        model, removable = choice.model, optional - set(choice.excluded)
+        culprit = _not_estimable(model, removable, census)
+        culprit = culprit or _extrapolated(model, removable, census, survey, effects)
+        if culprit is None:
             break
-        except NotEstimableError as fault:
-            culprits = [term for term in fault.terms if term in optional - set(choice.excluded)]
-            if not culprits:
-                raise
-        excluded = (*choice.excluded, culprits[-1])
+        excluded = (*choice.excluded, culprit)
         choice = choose_model(survey, effects, screened, folds, grid, checks, excluded)
     return choice
+
+
+def _not_estimable(model: Model, removable: set[str], census: Census) -> str | None:
+    if not model.probe.any():
+        return None
+    try:
+        for batch in census.batches(list(model.variables)):
+            model.design(batch)
+    except NotEstimableError as fault:
+        if culprits := [term for term in fault.terms if term in removable]:
+            return culprits[-1]
+        raise
+    return None
+
+
+def _extrapolated(
+    model: Model, removable: set[str], census: Census, survey: Survey, effects: ChosenEffects
+) -> str | None:
+    slopes = [
+        term
+        for term in model.model_terms
+        if name_of(term) in removable and not all(model.variables[name].levels for name in term)
+    ]
+    if not slopes:
+        return None
+    with serial_blas():
+        term = extrapolated(model, slopes, code_survey(survey, effects.coding), survey, census)
+    return None if term is None else name_of(term)
 
 
 def _stability(best: Finalist, folds: list[Fold]) -> pd.DataFrame:
