@@ -46,6 +46,8 @@ def test_totals_are_sums_of_predicted_weights(case, overcoverage, tmp_path):
     storage.write(totals, tmp_path)
     page = render_html("Totals", [totals_section(storage.read(Totals, tmp_path))], "", 10)
     assert "independently" in page and "did not reach 1 of" in page
+    in_view = page[: page.index("<details")]
+    assert "The first 6 of 9 rows" in in_view and in_view.count("<table") == 1
 
 
 def test_an_unsampled_area_is_averaged_over_its_effect_and_flagged(tmp_path):

@@ -1,6 +1,7 @@
 """The totals: the answer, what it rests on, each domain's table, and the weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from fullcount.reports.blocks import (
 
 MAX_LABELLED = 40
 MAX_POINTS = 2_000
+ROWS_IN_VIEW = 6
 
 ASSUMPTIONS = Text(
     "These totals assume that, given the model's variables, the census and the survey miss people "
@@ -65,7 +67,7 @@ def headline(totals: Totals, label: str = "Estimate") -> Figures:
 
 
 def totals_blocks(totals: Totals) -> list[Block]:
-    """The warnings, the domains and the weights."""
+    """The warnings and the first domain in view, with the other domains and the weights folded."""
     blocks: list[Block] = []
     if totals.unsampled_areas:
         blocks.append(
@@ -93,13 +95,20 @@ def totals_blocks(totals: Totals) -> list[Block]:
                 "warning",
             )
         )
-    for name, table in totals.tables.items():
-        if domain := totals.domains[name]:
-            blocks.append(Section(f"By {' and '.join(domain)}", _domain(table, domain)))
+    domains = {name: domain for name, domain in totals.domains.items() if domain}
+    for number, (name, domain) in enumerate(domains.items()):
+        title, (plot, table) = f"By {' and '.join(domain)}", _domain(totals.tables[name], domain)
+        if number:
+            blocks.append(Detail(title, [plot, table]))
+        elif len(table.frame) <= ROWS_IN_VIEW:
+            blocks.append(Section(title, [plot, table]))
+        else:
+            short = replace(table, limit=ROWS_IN_VIEW)
+            blocks.append(Section(title, [plot, short, Detail("More rows", [table])]))
     return [*blocks, Detail("The weights", _weights(totals.spread))]
 
 
-def _domain(table: pd.DataFrame, domain: list[str]) -> list[Block]:
+def _domain(table: pd.DataFrame, domain: list[str]) -> tuple[Plot, Table]:
     shown = table.dropna(axis=1, how="all")
     amounts = [name for name in shown if name not in (*domain, "census")]
     counted = [name for name in amounts if shown[name].dtype.kind in "if" and "rate" not in name]
@@ -119,7 +128,7 @@ def _domain(table: pd.DataFrame, domain: list[str]) -> list[Block]:
     listed = Table(
         shown, counts=["census"], reveals=amounts, levels=domain, formats=formats, limit=40
     )
-    return [plot, listed]
+    return plot, listed
 
 
 def _weights(spread: Spread) -> list[Block]:

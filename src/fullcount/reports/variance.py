@@ -19,7 +19,7 @@ from fullcount.reports.blocks import (
 FEW_REPLICATES = 50
 
 _MEANING = (
-    "A variance has three parts: the survey's sampling error, from refitting the model to "
+    "A variance has three main parts: the survey's sampling error, from refitting the model to "
     "resampled clusters; the chance in whom the census happened to miss; and the area effects' "
     "shrinkage towards zero. The survey lies within the census, so the first two partly cancel, "
     "and that overlap is taken off. The absorbed part is the sampling error that area effects "
@@ -45,7 +45,7 @@ def variance_section(errors: Errors, title: str) -> Section:
         _figures(errors),
         Text(_MEANING),
         Table(summary, "Errors and their parts", formats=formats, note=note),
-        Plot("Parts of the variance", bars, x="% of the variance"),
+        Plot("Parts of the variance", bars, x="% of the variance", wide=True),
     ]
     if errors.replicates < FEW_REPLICATES:
         text = "So few replicates give rough errors. Raise `variance.replicates` to publish."
