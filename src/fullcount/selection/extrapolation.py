@@ -48,7 +48,7 @@ def extrapolated(
             error = np.linalg.norm(sums_by(clusters, like * (after - (1 + own) * before)))
             allowed.append(abs(own) + TIMES * error / (like @ before))
         if abs(move) > max(allowed):
-            return terms[number]
+            return terms[int(number)]
     return None
 
 
