@@ -86,7 +86,7 @@ def task_runs(prefect_client):
         while True:
             chosen = FlowRunFilter(id={"any_": [flow_run]})
             runs = prefect_client.read_task_runs(flow_run_filter=chosen)
-            if len(runs) >= expected and all(run.state.is_final() for run in runs):
+            if len(runs) >= expected and all(run.state and run.state.is_final() for run in runs):
                 return {run.name: run for run in runs}
             assert time.monotonic() < deadline, f"only {len(runs)} task runs were recorded"
             time.sleep(0.1)

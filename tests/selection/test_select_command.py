@@ -187,3 +187,18 @@ def test_a_real_file_from_a_fresh_process(tmp_path, prefect_server):
     assert any(":" in term for term in answer["terms"])
     rows = pd.read_csv(Path(answer["evidence"], "rows.csv"))
     assert (rows["rows_in"].iloc[0], rows["rows_out"].iloc[-1]) == (64_600, 44_932)
+
+
+def test_no_variable_at_all_gives_the_lincoln_petersen_total(cli, tmp_path):
+    counted = [1] * 360 + [0] * 40
+    pd.DataFrame({"in_census": counted, "in_survey": 1}).to_csv(
+        tmp_path / "linked.csv", index=False
+    )
+    pd.DataFrame({"person": range(9000)}).to_parquet(tmp_path / "census.parquet")
+    data = "data: {linked: linked.csv, census: census.parquet}"
+    (tmp_path / "plain.yaml").write_text(f"exercise: person-undercoverage\n{data}")
+    done = cli("select", tmp_path / "plain.yaml", "--workspace", tmp_path / "workspace", "--json")
+    assert done.status == 0, done.stderr
+    assert done.json["total"] == pytest.approx(9000 * 400 / 360)
+    variance = 9000 * 400 * (9000 - 360) * 40 / 360**3
+    assert done.json["standard_error"] == pytest.approx(variance**0.5, rel=0.15)

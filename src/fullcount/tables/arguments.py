@@ -118,8 +118,6 @@ def _refuse_clashes(selection: Selection, recipe: Recipe, outcome: str) -> None:
     groups = _names(design.area, design.hard_to_count, *strata_of(design), *recipe.domains)
     units = _names(design.cluster, design.household)
     numbers = _names(*recipe.continuous, design.weight)
-    if not (recipe.predictors or design.area):
-        raise ParameterError("There is no variable to model. List some in `main_effects`.")
     if outcome in (*recipe.predictors, *groups, *units, *numbers):
         raise ParameterError(f"`{outcome}` is the outcome. Remove it from the other parameters.")
     categories = {*groups, *units, *(set(recipe.predictors) - set(recipe.continuous))}

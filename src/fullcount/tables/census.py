@@ -61,7 +61,9 @@ class _Encoder:
 
     def tables(self) -> Iterator[pa.Table]:
         population, sources = self.population, self.derivations.sources(self.names)
-        for batch in population.file.batches(population.reads(sources), identifiers=self.labels):
+        # A model with no variable still needs some column, to count the rows by.
+        read = population.reads(sources) or list(filter(None, population.file.columns))[:1]
+        for batch in population.file.batches(read, identifiers=self.labels):
             population.rows += len(batch)
             try:
                 table = population.select(batch, sources)
@@ -74,7 +76,7 @@ class _Encoder:
                         f"{error} The count is for rows {first:,} to {population.rows:,}.",
                     )
                 raise
-            yield pa.table(arrays, names=self.names)
+            yield pa.table(arrays or [pa.nulls(len(table))], names=self.names or [""])
 
     def _column(self, column: tuple[str, pa.ChunkedArray]) -> pa.Array:
         name, values = column

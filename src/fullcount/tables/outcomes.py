@@ -49,6 +49,8 @@ def outcome_tables(survey: Survey) -> OutcomeTables:
             cells, occupied = pd.factorize(keys, sort=True)
             by_area.append(tabulate(name, levels[occupied % len(levels)], cells))
             by_area[-1].insert(0, "area", areas.categories[occupied // len(levels)])
+    if not national:
+        national.append(tabulate("(no variable)", pd.Index(["all"]), np.zeros(len(frame), np.intp)))
     return OutcomeTables(
         pd.concat(national, ignore_index=True),
         pd.concat(by_area, ignore_index=True) if by_area else None,
