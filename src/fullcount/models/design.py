@@ -109,10 +109,10 @@ class Design:
 
     def lanes(self) -> Floats:
         """Empty tables for the kernels to add to, one for each piece."""
-        return np.zeros((len(self.pieces), 2, self.offsets[-1]))
+        return np.zeros((len(self.pieces), self.offsets[-1], kernels.LANES))
 
     def to_columns(self, lanes: Floats) -> Floats:
-        sums = lanes.sum(axis=(0, 1))[self._cell]
+        sums = lanes.sum(axis=0).sum(axis=1)[self._cell]
         return sums_by(self._column, sums, self.layout.size)
 
     def predictor(self, beta: Floats) -> Floats:
@@ -220,9 +220,9 @@ def cell_numbers(rows: Rows, names: Term, out: Integers | None = None) -> Intege
 
 def tabulate(cells: Integers, size: int, amounts: Floats) -> Floats:
     """The sum of the amounts in each cell."""
-    lanes, offsets = np.zeros((2, size)), np.zeros(1, dtype=np.int64)
+    lanes, offsets = np.zeros((size, kernels.LANES)), np.array([0, size])
     kernels.scatter(cells[None, :], np.empty((0, 0)), offsets, amounts, 0, lanes)
-    return np.asarray(lanes[0] + lanes[1])
+    return np.asarray(lanes.sum(axis=1))
 
 
 @lru_cache(maxsize=4096)

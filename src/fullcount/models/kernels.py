@@ -17,6 +17,7 @@ from fullcount.arrays import Floats, Integers
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 STRIP = 1024  # rows handled at a time, so that their working arrays stay in the fastest cache
+LANES = 4
 
 _EXP_SERIES = np.array([1 / factorial(power) for power in range(13, -1, -1)])
 _ATANH_SERIES = np.array([1 / power for power in range(33, 0, -2)])
@@ -85,6 +86,10 @@ def gather(
             if block < plain:
                 for i in range(len(out)):
                     out[i] += part[cell[i]]
+            elif offsets[block + 1] - offsets[block] == 1:
+                slope, value = part[0], values[block - plain, low + start :]
+                for i in range(len(out)):
+                    out[i] += slope * value[i]
             else:
                 value = values[block - plain, low + start :]
                 for i in range(len(out)):
@@ -97,25 +102,27 @@ def scatter(
 ) -> None:
     """Add the amounts of the rows from `low` on to their cells.
 
-    Neighbouring rows often share a cell, so the table has two lanes, which they take in turn.
+    Neighbouring rows often share a cell, so the table has `LANES` copies, which they take in turn.
     """
-    plain = len(cells) - len(values)
+    plain, scaled = len(cells) - len(values), np.empty(STRIP)
     for start in range(0, len(amounts), STRIP):
         amount = amounts[start : start + STRIP]
         for block in range(len(cells)):
-            even, odd = table[0, offsets[block] :], table[1, offsets[block] :]
-            cell = cells[block, low + start :]
-            add = amount
+            add, cell = amount, cells[block, low + start :]
             if block >= plain:
-                value = values[block - plain, low + start :]
-                add = np.empty(len(amount))
+                add, value = scaled[: len(amount)], values[block - plain, low + start :]
                 for i in range(len(add)):
                     add[i] = amount[i] * value[i]
-            for i in range(len(add) // 2):
-                even[cell[2 * i]] += add[2 * i]
-                odd[cell[2 * i + 1]] += add[2 * i + 1]
-            if len(add) % 2:
-                even[cell[len(add) - 1]] += add[len(add) - 1]
+            if offsets[block + 1] - offsets[block] == 1:
+                table[offsets[block], 0] += _total(add)
+                continue
+            part = table[offsets[block] :].reshape(-1)
+            for i in range(len(add) // LANES):
+                for lane in range(LANES):
+                    row = LANES * i + lane
+                    part[np.uint64(cell[row]) * np.uint64(LANES) + np.uint64(lane)] += add[row]
+            for row in range(len(add) - len(add) % LANES, len(add)):
+                table[offsets[block] + cell[row], 0] += add[row]
 
 
 @compiled
