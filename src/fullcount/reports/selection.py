@@ -27,6 +27,14 @@ from fullcount.selection.sample import Labels
 from fullcount.selection.trouble import Trouble
 
 ERRORS = dict.fromkeys(["prediction_error", "conditional_error", "excess", "excess_error"], ".5f")
+HEADINGS = {
+    "prediction_error": "prediction error",
+    "conditional_error": "conditional error",
+    "excess_error": "its standard error",
+    "weight_variance": "weight variance",
+    "weight_max": "largest weight",
+    "mean_rank": "mean rank",
+}
 
 
 def formula(model: Model) -> str:
@@ -131,7 +139,10 @@ def choice_section(choice: Choice) -> Section:
         )
         points.append(Points(part["excess"], part["setting"], *limits, name=str(kind)))
     columns = ["setting", "model", "pruned", *ERRORS, "weight_variance", "weight_max", "mean_rank"]
-    table = comparison[columns + (["rejected"] if comparison["rejected"].any() else [])]
+    table = comparison[columns + (["rejected"] if comparison["rejected"].any() else [])].rename(
+        columns=HEADINGS
+    )
+    formats = {HEADINGS.get(name, name): form for name, form in ERRORS.items()}
     text = (
         "Each fold repeated the search on the other folds. Prediction error is the held-out "
         "-2 log likelihood per record, with the area effect integrated out; conditional error "
@@ -161,11 +172,11 @@ def choice_section(choice: Choice) -> Section:
         [
             Text(text),
             *plots,
-            Table(table, "Settings, best first", formats=ERRORS, limit=8),
+            Table(table, "Settings, best first", formats=formats, limit=8),
             Table(finalists, "The best settings, rerun on all the data", formats=ERRORS),
             *(Text(f"Failed on all the data: {cause}.", "warning") for cause in choice.failed),
             Detail("The chosen search, step by step", [Table(choice.best.steps, limit=200)]),
-            Detail("Every setting", [Table(table, formats=ERRORS, limit=300)]),
+            Detail("Every setting", [Table(table, formats=formats, limit=300)]),
             Detail(
                 "Removals in the folds",
                 [Table(removals.agg(folds=("fold", "nunique")), limit=300)],
