@@ -26,7 +26,12 @@ lint: install
 benchmark: install
 	$(INSTALL) -e '.[benchmark]'
 	$(BIN)/python benchmarks/fit.py
+	$(BIN)/python benchmarks/shapes.py
 	$(BIN)/python benchmarks/selection.py
+	$(BIN)/python benchmarks/selection.py --census
+	$(BIN)/python benchmarks/imputation_network.py
+	$(BIN)/python benchmarks/imputation_scale.py
+	$(BIN)/python benchmarks/accuracy.py
 
 lock: install
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \

@@ -49,7 +49,10 @@ def dense(rows, layout):
 def test_products_equal_those_of_the_dense_matrix(seed, size):
     rng, _, rows = random_rows(seed, size)
     triples = list(combinations(rows.variables, 3))
-    layout = Layout(rows.variables, with_parents(triples[i] for i in rng.choice(len(triples), 3)))
+    layout = Layout(
+        rows.variables,
+        with_parents([("x", "z"), *(triples[i] for i in rng.choice(len(triples), 3))]),
+    )
     design, matrix = Design(rows, layout), dense(rows, layout)
     beta, weights = rng.normal(size=layout.size), rng.random(size)
     np.testing.assert_allclose(design.predictor(beta), matrix @ beta, atol=1e-10)

@@ -151,15 +151,25 @@ class Design:
     def gram(self, weights: Floats) -> Floats:
         """X'WX."""
         out = np.empty((self.layout.size, self.layout.size))
-        scaled = [block.scaled(weights) for block in self.blocks]
+        dense = [b for b in self.blocks if b.values is not None and b.size == len(b.columns) == 1]
+        tabled = [block for block in self.blocks if block not in dense]
 
-        def fill(pair: tuple[int, int]) -> None:
-            a, b = self.blocks[pair[0]], self.blocks[pair[1]]
-            part = a.cross(b, a.scaled(scaled[pair[1]]))
+        def fill(pair: tuple[Block, Block]) -> None:
+            a, b = pair
+            part = a.cross(b, a.scaled(amounts[b]))
             out[a.columns[:, None], b.columns] = part
             out[b.columns[:, None], a.columns] = part.T
 
-        self.each(fill, [(a, b) for b in range(len(self.blocks)) for a in range(b + 1)])
+        def product(piece: slice) -> Floats:
+            values = np.array([block.values[piece] for block in dense if block.values is not None])
+            return np.asarray((values * weights[piece]) @ values.T)
+
+        blocks = [*tabled, *dense]
+        amounts = dict(zip(blocks, self.each(lambda b: b.scaled(weights), blocks), strict=True))
+        self.each(fill, [(a, b) for index, a in enumerate(tabled) for b in blocks[index:]])
+        if dense:  # columns that are purely continuous need no table
+            columns = np.concatenate([block.columns for block in dense])
+            out[columns[:, None], columns] = sum(self.each(product, self.pieces))
         return out
 
     def area_block(self) -> Block:
