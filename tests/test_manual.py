@@ -15,7 +15,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = {
     "tutorial": ("sh", "yaml"),
     "branches": ("sh", "python"),
-    "imputation": ("python",),
+    "estimation": ("sh",),
+    "imputation": ("sh", "python"),
+    "proxy-reports": ("sh", "yaml"),
     "accuracy": ("sh",),
     "models": ("python",),
     "diagnostics": ("python",),
@@ -39,10 +41,11 @@ def test_a_pages_examples_run(page, cli, tmp_path, monkeypatch):
     for language, code in found:
         if language == "python":
             exec(code, names)
-        elif language == "yaml":  # its first line is a comment that names the file
+        elif language == "yaml" and code.startswith("#"):  # the comment names the file
             Path(code.split()[1]).write_text(code)
-        else:
-            for line in re.sub(r"--people \d+", "--people 40000", code).splitlines():
+        elif language == "sh":
+            smaller = re.sub(r"--people \d+", "--people 40000", code)
+            for line in re.findall("^fullcount .*", smaller, re.MULTILINE):
                 done = cli(*shlex.split(line, comments=True)[1:])
                 assert done.status == 0, (line, done.stderr)
 
