@@ -17,8 +17,7 @@ main_effects:
   # In every model.
   forced: [age_sex, tenure]
   # In the model if they earn it.
-  candidates: [accommodation, activity, ethnicity, household_size, marital_status, born_uk, student, address_year_ago, region, return_rate, settlement, health, birth_quarter]
-  continuous: [return_rate]              # every other variable is categorical
+  candidates: [accommodation, activity, ethnicity, household_size, marital_status, born_uk, student, address_year_ago, region, settlement, health, birth_quarter]
   rare_levels: merge                     # merge a level with one outcome only, and say so
 domains:                                 # one table of totals for each
   - [local_authority]

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 
 from fullcount.errors import DataError
+from fullcount.models.variables import natural_order
 from fullcount.tables.cells import Cells
-from fullcount.tables.codes import as_text, natural_order
+from fullcount.tables.codes import as_text
 from fullcount.tables.disclosure import values_error
 
 

@@ -10,8 +10,9 @@ from scipy.special import chdtrc
 from fullcount.accuracy.matrices import Confusion, amounts, ratio
 from fullcount.arrays import Flags, Floats, Integers
 from fullcount.errors import DataError, ParameterError
+from fullcount.models.variables import natural_order
 from fullcount.params.accuracy import Standards
-from fullcount.tables.codes import as_codes, natural_order
+from fullcount.tables.codes import as_codes
 
 MOST_CLASSES = 200
 MOST_CELLS = 20_000_000

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from fullcount.arrays import Integers
 from fullcount.errors import DataError, ParameterError
+from fullcount.models.variables import natural_order
 from fullcount.params.data import Variable
 from fullcount.params.imputation import StructuralZero
 from fullcount.tables.cells import Cells
-from fullcount.tables.codes import as_text, natural_order
+from fullcount.tables.codes import as_text
 from fullcount.tables.disclosure import may_name
 from fullcount.tables.expressions import FLAG
 from fullcount.tables.recipe import Coding, Derivations, Recipe

@@ -112,7 +112,7 @@ def categorical(
     seen[codes] = True
     present = [label for label, occurs in zip(labels, seen, strict=True) if occurs]
     merged = {label: " + ".join(group) for group in merges for label in group}
-    ordered = present if declared else sorted(present, key=natural_order)
+    ordered = present if declared else natural_order(present)
     levels = tuple(dict.fromkeys(merged.get(label, label) for label in ordered))
     merged = {label: level for label, level in merged.items() if level in levels}
     variable = Variable(name, name, levels, merged)
@@ -124,10 +124,16 @@ def with_commonest_reference(variable: Variable, codes: Integers) -> Variable:
     return replace(variable, reference=int(np.bincount(codes).argmax()))
 
 
-def natural_order(label: str) -> tuple[list[str | int], str]:
-    """A sort key under which 2 comes before 10."""
-    parts = re.split(r"(\d{1,300})", label)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], label
+def natural_order(levels: Iterable[str]) -> list[str]:
+    """Sort numbers by value, then other labels with their runs of digits by value."""
+
+    def key(level: str) -> tuple[Any, ...]:
+        if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", level):
+            return [""], float(level), level
+        parts = re.split(r"([0-9]{1,18})", level.casefold())
+        return [int(part) if odd % 2 else part for odd, part in enumerate(parts)], 0.0, level
+
+    return sorted(levels, key=key)
 
 
 def _factorise(values: pd.Series) -> tuple[Integers, list[str]]:

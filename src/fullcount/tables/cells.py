@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from fullcount.arrays import Flags, Floats, Integers
 from fullcount.errors import DataError
+from fullcount.models.variables import natural_order
 from fullcount.params.data import DISCLOSURE_THRESHOLD
-from fullcount.tables.codes import as_codes, as_doubles, as_text, natural_order, split, tally, whole
+from fullcount.tables.codes import as_codes, as_doubles, as_text, split, tally, whole
 from fullcount.tables.disclosure import counted, gaps_error, values_error
 
 _FLAGS = dict.fromkeys(("1", "yes", "y", "true", "t"), 1.0) | dict.fromkeys(

@@ -1,6 +1,5 @@
 """Codes as text, spelt one way whatever type a file stored them in."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -94,15 +93,3 @@ def tally(values: Any) -> dict[str, int]:
     rows = np.bincount(positions, minlength=len(distinct)).tolist()
     pairs = zip(distinct.to_pylist(), rows, strict=True)
     return {code: number for code, number in pairs if number and code is not None}
-
-
-def natural_order(levels: Iterable[str]) -> list[str]:
-    """Sort numbers by value, then other labels with their runs of digits by value."""
-
-    def key(level: str) -> tuple[Any, ...]:
-        if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", level):
-            return [""], float(level), level
-        parts = re.split(r"([0-9]{1,18})", level.casefold())
-        return [int(part) if odd % 2 else part for odd, part in enumerate(parts)], 0.0, level
-
-    return sorted(levels, key=key)

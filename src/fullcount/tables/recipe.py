@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from fullcount.arrays import Integers
 from fullcount.errors import DataError, ParameterError
+from fullcount.models.variables import natural_order
 from fullcount.params.data import Variable
 from fullcount.params.section import Section
 from fullcount.tables.cells import Cells
-from fullcount.tables.codes import as_text, natural_order, spelling, split
+from fullcount.tables.codes import as_text, spelling, split
 from fullcount.tables.disclosure import gaps_error, values_error
 from fullcount.tables.expressions import NUMBER, TEXT
 from fullcount.tables.rules import Rule
