@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
 from fullcount.seeds import DEFAULT_SEED, stream
+from fullcount.selection.sample import numbered_by_content
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,7 @@ def design_bootstrap(
             raise DataError(f"Design column `{column}` is empty in {gaps:,} rows. Fill it in.")
     row_cluster: Integers
     if cluster is None:
-        content = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-        row_cluster = np.argsort(np.argsort(content, kind="stable"))
+        row_cluster = numbered_by_content(frame)
     else:
         row_cluster = _numbers(frame, [*strata, cluster])
     cluster_row = np.unique(row_cluster, return_index=True)[1]

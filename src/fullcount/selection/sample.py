@@ -64,14 +64,20 @@ def code_survey(survey: Survey, coding: Coding) -> Sample:
     return Sample(*rows.by_area(*variables.categorical(survey.frame, survey.design.area)))
 
 
+def numbered_by_content(frame: pd.DataFrame) -> Integers:
+    """Number the rows as sampled units, so that the file's order changes nothing."""
+    content = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+    return np.argsort(np.argsort(content, kind="stable"))
+
+
 def deal_folds(survey: Survey, count: int, seed: int) -> Integers:
     """Each row's fold: clusters are shuffled within hard-to-count levels and dealt in turn."""
     frame, design = survey.frame, survey.design
+    units: Integers
     if unit := design.cluster or design.household:
         units = np.unique(frame[unit].to_numpy(), return_inverse=True)[1]
-    else:  # numbered by content, so that the file's order changes nothing
-        content = pd.util.hash_pandas_object(frame[sorted(frame)], index=False).to_numpy()
-        units = np.argsort(np.argsort(content, kind="stable"))
+    else:
+        units = numbered_by_content(frame[sorted(frame)])
     size = int(units.max()) + 1
     if size < count:
         raise DataError(
