@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
-.PHONY: install demo test lint benchmark lock
+.PHONY: install demo test lint benchmark sweep lock
 
 install: .venv/installed
 
@@ -26,12 +26,16 @@ lint: install
 benchmark: install
 	$(INSTALL) -e '.[benchmark]'
 	$(BIN)/python benchmarks/fit.py
-	$(BIN)/python benchmarks/shapes.py
 	$(BIN)/python benchmarks/selection.py
-	$(BIN)/python benchmarks/selection.py --census
+	$(BIN)/python benchmarks/selection.py --census --skip peers first-run
+
+sweep: install
+	$(INSTALL) -e '.[benchmark]'
+	$(BIN)/python benchmarks/shapes.py
 	$(BIN)/python benchmarks/imputation_network.py
 	$(BIN)/python benchmarks/imputation_scale.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/sweep.py $(SWEEP)
 
 lock: install
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \

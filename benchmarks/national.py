@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pandas as pd
 
+from fullcount.params.simulation import NATIONAL_PEOPLE, Country
 from fullcount.simulation.country import simulate_survey
 
 KEYS = [
@@ -41,9 +42,9 @@ PAIRS = [
 ]
 
 
-def national_survey():
-    """About 755,000 respondents in 331 areas, with 16 predictors."""
-    frame = simulate_survey()
+def national_survey(people=NATIONAL_PEOPLE):
+    """By default about 755,000 respondents in 331 areas, with 16 predictors."""
+    frame = simulate_survey(Country(people=people))
     frame = frame[frame["in_survey"] == 1].reset_index(drop=True)
     return frame.astype(dict.fromkeys(MAIN[:-1], "category"))
 

@@ -1,54 +1,83 @@
 """The waits at the command line on a simulated national survey, in seconds and in peer fits.
 
 With --census, all eight stages run on a census of 60 million, which needs about 3 GB of disk.
+Two cores are set against one for stage 5, or with --census for stage 7. The stage is timed from
+its tasks' own lines of progress, in a workspace that holds the stages before it.
 """
 
 import argparse
-import json
-import os
-import subprocess
+import shutil
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
 import yaml
-from fit import peers
-from national import KEYS, MAIN, OTHERS, PAIRS, best_time, national_survey, show
+from fit import compare_logistic
+from measure import FULLCOUNT, run, serving, tell, tell_steps, warm_up
+from national import KEYS, MAIN, OTHERS, PAIRS, national_survey
+
+PARTS = ("peers", "first-run", "serve", "cores")
+PEER_LIMIT_SECONDS = 10
 
 
-def command(folder, *arguments, workers=None):
-    """Run fullcount in a fresh process: its wall time, peak memory in GB and output."""
-    settings = {"PREFECT_HOME": str(folder / "prefect")}
-    settings |= {"FULLCOUNT_WORKERS": str(workers)} if workers else {}
-    with tempfile.TemporaryFile() as output:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, *arguments],
-            cwd=folder,
-            env=os.environ | settings,
-            stdout=output,
-            stderr=subprocess.DEVNULL,
+class Bench:
+    """Runs `select` on one parameter file in a folder, and prints each wait."""
+
+    def __init__(self, folder, file, stages, peer_fit):
+        self.folder, self.file, self.stages, self.peer_fit = folder, file, stages, peer_fit
+        self.home = {"PREFECT_HOME": folder / "prefect"}
+
+    def tell(self, job, done):
+        fits = [f"{done.seconds / self.peer_fit:6.1f} peer fits"] if self.peer_fit else []
+        tell(job, done.checked(), *fits)
+        tell_steps(done.steps())
+        return done
+
+    def command(self, job, *words, **settings):
+        return self.tell(job, run([*FULLCOUNT, *words], self.folder, **self.home | settings))
+
+    def select(self, job, *words, stages=None, **settings):
+        stages = stages or self.stages
+        return self.command(job, "select", self.file, "--stages", stages, *words, **settings)
+
+    def first_run(self):
+        fresh = {"NUMBA_CACHE_DIR": self.folder / "numba", "PREFECT_HOME": self.folder / "new"}
+        self.select("the very first run, with nothing compiled", "--workspace", "first", **fresh)
+        shutil.rmtree(self.folder / "first")
+
+    def served_reruns(self):
+        name = Path(self.file).with_suffix("").as_posix().replace("/", "-")
+        with serving(self.folder, "fullcount-workspace", **self.home) as server:
+            self.select("a rerun with PREFECT_API_URL naming `serve`", server=server)
+            self.select("a rerun beside `serve`, without that setting")
+            self.tell("a rerun from its form", server.run(f"select/{name}", stages=self.stages))
+
+    def cores(self, stage, before):
+        self.select(f"stages {before}", "--workspace", "before", stages=before)
+        seconds = []
+        for name, one_core in (("one core", True), ("two cores", False)):
+            shutil.copytree(self.folder / "before", self.folder / "alone")
+            words = f"then stage {stage} on {name}", "--workspace", "alone"
+            done = self.select(*words, stages=f"{before},{stage}", one_core=one_core)
+            seconds.append(done.steps()[f"stage {stage}"])
+            shutil.rmtree(self.folder / "alone")
+        one, two = seconds
+        tell(
+            f"stage {stage} alone",
+            f"{one:8.2f} s on one core, {two:.2f} s on two: {one / two:.2f} times",
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        assert status == 0, arguments
-        output.seek(0)
-        return seconds, usage.ru_maxrss / 2**20, output.read()
+
+    def short_commands(self):
+        strict = "--branch", "strict", "--set", "cross_validation.grid=[1e-5]"
+        self.select("a branch with another grid", *strict)
+        self.command("compare", "compare", "person-undercoverage", "strict")
+        for word in ("branches", "pool", "--help"):
+            self.command(word, word)
+        self.tell("import fullcount", run([sys.executable, "-c", "import fullcount"]))
 
 
-def stage_seconds(answer):
-    """Each stage's task time. Parallel tasks overlap, so these add up to more than the wait."""
-    record = json.loads(Path(json.loads(answer)["report"]).with_name("branch.json").read_text())
-    totals = {}
-    for name, stage in record["stages"].items():
-        group = name[:7] if name.startswith("stage") else "checkpoints"
-        totals[group] = round(totals.get(group, 0) + stage["seconds"], 1)
-    return dict(sorted(totals.items()))
-
-
-def survey_jobs(folder, survey):
+def write_survey(folder, survey):
     survey.to_parquet(folder / "linked.parquet")
     design = {"cluster": "output_area", "area": "local_authority", "hard_to_count": "htc"}
     parameters = {
@@ -62,53 +91,40 @@ def survey_jobs(folder, survey):
             "continuous": ["return_rate"],
             "screen": 1,
             "stay": 1,
+            "rare_levels": "merge",
         },
     }
     (folder / "select.yaml").write_text(yaml.safe_dump(parameters))
-    select = ["select", "select.yaml", "--stages", "1-5", "--json"]
-    return {
-        "stages 1 to 5": (select, None),
-        "the same, one worker": ([*select, "--workspace", "serial"], 1),
-        "a rerun with nothing changed": (select, None),
-        "a branch with another grid": (
-            [*select, "--branch", "strict", "--set", "cross_validation.grid=[1e-5]"],
-            None,
-        ),
-        "branches": (["branches"], None),
-        "compare": (["compare", "person-undercoverage", "strict"], None),
-        "pool": (["pool"], None),
-        "--help": (["--help"], None),
-    }
 
 
-def census_jobs():
-    select = ["select", "country/person-undercoverage.yaml", "--branch", "all", "--json"]
-    return {
-        "simulate 60 million": (["simulate", "country", "--people", "60000000"], None),
-        "eight stages, 60 million": (select, None),
-        "its rerun": (select, None),
-    }
+def main(folder, given):
+    peer_fit = None
+    if "peers" not in given.skip:
+        peer_fit = compare_logistic(national_survey(), MAIN + PAIRS, 2, PEER_LIMIT_SECONDS)
+    if given.census:
+        bench = Bench(folder, "country/person-undercoverage.yaml", "1-8", peer_fit)
+        bench.command(f"simulate {given.people:,}", "simulate", "country", "--people", given.people)
+    else:
+        bench = Bench(folder, "select.yaml", "1-5", peer_fit)
+        write_survey(folder, national_survey(given.people))
+    warm_up(folder, **bench.home)
+    bench.select(f"stages {bench.stages}")
+    if "first-run" not in given.skip:
+        bench.first_run()
+    bench.select("a rerun with nothing changed")
+    if "serve" not in given.skip:
+        bench.served_reruns()
+    if "cores" not in given.skip:
+        bench.cores(*((7, "1-5,8") if given.census else (5, "1-4")))
+    if not given.census:
+        bench.short_commands()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--census", action="store_true")
-    arguments = parser.parse_args()
+    parser.add_argument("--people", type=int, default=60_000_000, help="the country's size")
+    parser.add_argument("--skip", nargs="+", choices=PARTS, default=[])
     warnings.simplefilter("ignore")
-    survey = national_survey()
-    peer_fit = best_time(peers(survey, MAIN + PAIRS)["glum, sparse"])[0]
-    print(f"A peer fit takes {peer_fit:.2f} s")
     with tempfile.TemporaryDirectory() as name:
-        folder, lines = Path(name), []
-        # This compiles the kernels and makes Prefect's database, which users wait for once.
-        command(folder, "-m", "fullcount", "demo", "--people", "200000", "--workspace", "warm")
-        jobs = census_jobs() if arguments.census else survey_jobs(folder, survey)
-        for job, (words, workers) in jobs.items():
-            seconds, memory, answer = command(folder, "-m", "fullcount", *words, workers=workers)
-            lines.append(
-                {"job": job, "seconds": seconds, "peer fits": seconds / peer_fit, "GB": memory}
-            )
-            if "stages" in job or workers:
-                print(job, stage_seconds(answer), flush=True)
-        lines.append({"job": "import", "seconds": command(folder, "-c", "import fullcount")[0]})
-    show(lines)
+        main(Path(name), parser.parse_args())
