@@ -113,10 +113,14 @@ def _accuracy(parameters: Accuracy, scratch: Path) -> Iterator[Validation]:
 def _augmentation(parameters: Augmentation, scratch: Path) -> Iterator[Validation]:
     from fullcount.data_contracts.augmentation import check_proxy_files, check_proxy_survey
     from fullcount.proxy.files import read_survey
+    from fullcount.proxy.sample import assemble
+    from fullcount.proxy.weighting import calibrator
 
     files = parameters.data, parameters.plan, parameters.variables
     yield from check_proxy_files(*files)
-    yield from check_proxy_survey(read_survey(*files), parameters.plan)
+    survey = read_survey(*files)
+    yield from check_proxy_survey(survey, parameters.plan)
+    calibrator(assemble(survey, parameters.plan).people, survey.population, parameters.plan, True)
 
 
 _OTHERS: dict[type, Callable[[Any, Path], Iterator[Validation]]] = {

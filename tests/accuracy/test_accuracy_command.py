@@ -114,7 +114,7 @@ def test_periods_follow_their_declared_order(tmp_path):
         ({"confusion": "true,yes,no\nyes,0.9,0.1\nno,0.1,0.9\n"}, "not rates"),
         ({"confusion": LONG.replace("29", "-29")}, "negative in 1 row"),
         ({"confusion": LONG + ",yes,3\n"}, "`true` has a missing value"),
-        ({"confusion": LONG.replace("yes,no", "Yes,no")}, r"population lacks.*`Yes`"),
+        ({"confusion": LONG.replace("yes,no", "yse,no")}, r"population lacks.*`yse`"),
         ({"confusion": "true,yes,no,All\nyes,90,10,100\nno,5,95,100\nAll,95,105,200\n"}, "totals"),
         ({"classified": COUNTS + "Quaife,1\n"}, "class that the test sample lacks"),
         ({"classified": COUNTS.replace("count", "n")}, r"data\.count"),
@@ -183,7 +183,7 @@ def test_a_constrained_share_is_labelled_wherever_it_is_used(tmp_path):
 
 
 def test_a_misspelt_domain_takes_no_record_out_of_the_matrix(tmp_path):
-    test = "area,true,yes,no\nnorth,yes,139,29\nnorth.,no,51,1499\n"
+    test = "area,true,yes,no\nnorth,yes,139,29\nnroth,no,51,1499\n"
     texts = {"confusion": test, "classified": "area,predicted,count\nnorth,yes,12\nnorth,no,88\n"}
     with pytest.raises(fc.DataError, match="`area` has a value that the classified"):
         assess(tmp_path, ["area"], texts=texts)

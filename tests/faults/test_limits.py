@@ -2,6 +2,8 @@
 
 import tracemalloc
 from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,9 +11,14 @@ import pytest
 from selection_runs import Stages, small_parameters, small_survey
 
 import fullcount as fc
+from fullcount.accuracy.files import read_tables
+from fullcount.params.accuracy import Accuracy, Evidence
+from fullcount.params.augmentation import Augmentation
 from fullcount.params.imputation import Imputation
 from fullcount.params.loading import load_parameters
 from fullcount.params.selection import Selection
+from fullcount.proxy.augmentation import augment_survey
+from fullcount.proxy.files import read_survey
 
 ROWS = 20_000
 
@@ -88,6 +95,8 @@ def test_parameters(setting):
         ({"target": "person"}, "`person`"),
         ({"predictors": ["person"]}, "`person`"),
         ({"subgroup": "person"}, "`person`"),
+        ({"raw_predictors": ["person"]}, "`person`"),
+        ({"domains": [["person"]]}, "`person`"),
     ],
 )
 def test_an_imputation(survey, tmp_path, changes, said):
@@ -105,3 +114,54 @@ def test_an_imputation(survey, tmp_path, changes, said):
     impute, parameters = fc.impute, Imputation.model_validate(given | changes)
     with refused(said):
         impute(parameters, tmp_path / "out")
+
+
+@pytest.mark.parametrize("role", ["true", "predicted", "period", "classifier", "domain"])
+@pytest.mark.parametrize("population", [None, 1e6])
+def test_an_assessment(survey, tmp_path, role, population):
+    survey[["a", "b", "person"]].to_parquet(file := tmp_path / "people.parquet")
+    given = {"labelled": file, "true": "a", "predicted": "a", role: "person"}
+    given |= {"population": population} if population else {"classified": file}
+    domains = [given.pop("domain")] if "domain" in given else []
+    with refused("`person`"):
+        read_tables(Evidence(**given), domains, None, None)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"answers": ["person"]},
+        {"domains": [["person"]]},
+        {"weighting": {"strata": ["person"]}},
+        {"grading": {"items": ["person"]}},
+    ],
+    ids=str,
+)
+def test_an_augmentation(survey, tmp_path, changes):
+    people = survey[["a", "b", "person"]].assign(id=range(ROWS))
+    frames = {
+        "respondents": people,
+        "reports": people.assign(reporter=np.roll(people.id, 1), subject=people.id),
+        "population": people.value_counts("b").reset_index(),
+    }
+    for name, frame in frames.items():
+        frame.to_parquet(tmp_path / f"{name}.parquet")
+    data = {name: tmp_path / f"{name}.parquet" for name in frames}
+    given = Augmentation(data=data, **{"answers": ["a"], "weighting": {"strata": ["b"]}} | changes)
+    with refused("`person` has at least 20,000 levels"):
+        augment_survey(read_survey(given.data, given.plan, {}), given.plan)
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting"),
+    [
+        (Imputation, "variance.replicates"),
+        (Accuracy, "standards.replicates"),
+        (Augmentation, "replicates"),
+    ],
+)
+def test_replicates(kind, setting):
+    example = {Imputation: "impute", Accuracy: "accuracy", Augmentation: "augment"}[kind]
+    file = Path(str(files("fullcount.params") / "examples" / f"{example}.yaml"))
+    with pytest.raises(fc.ParameterError, match=setting):
+        load_parameters(kind, file, [f"{setting}=1000000"])

@@ -1,8 +1,12 @@
+import hashlib
+
 import numpy as np
 import pytest
 
 from fullcount.imputation.draws import UNDECIDED, draw_balanced, draw_independent, salt
+from fullcount.imputation.joining import identify
 from fullcount.imputation.scores import kl_contributions, noise_floor
+from fullcount.tables.reader import InputFile
 
 
 def records(size, classes, cells, seed=0):
@@ -63,3 +67,10 @@ def test_kl_in_hundredths_of_a_bit():
     assert parts.sum() == pytest.approx(0.9284, abs=5e-5)
     assert list(kl_contributions(np.array([0.0, 1.0]), np.array([1.0, 0.0]))) == [0, np.inf]
     assert 100 * noise_floor(8, 62_563) == pytest.approx(0.008, abs=1e-4)
+
+
+def test_keys_are_md5_digests_whatever_the_version_of_duckdb(tmp_path):
+    (tmp_path / "ids.csv").write_text("id\n1.0\nS\u00e8te\n", encoding="utf-8")
+    digests = [hashlib.md5(text.encode()).digest() for text in ("1", "S\u00e8te")]
+    keys = identify(InputFile(tmp_path / "ids.csv"), "id").keys
+    assert keys.tolist() == [int.from_bytes(digest[8:], "little") for digest in digests]

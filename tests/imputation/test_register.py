@@ -28,7 +28,7 @@ _runs = itertools.count()
 
 
 def parameters(folder, survey, register, given, **files):
-    folder = folder / str(next(_runs))
+    folder = folder / f"c0={next(_runs)}[1]"  # DuckDB would read this as a pattern and a column
     folder.mkdir()
     data = {"id": register.columns[0], "weight": "weight" if "weight" in survey else None}
     for name, frame in {"survey": survey, "register": register, **files}.items():

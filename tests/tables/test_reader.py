@@ -1,6 +1,7 @@
 """Every format, and every ordinary way of saving one, gives the same records."""
 
 import gzip
+import io
 import pickle
 import traceback
 
@@ -47,6 +48,11 @@ def saved(folder, text, name="records.csv", encoding="utf-8"):
     return folder / name
 
 
+def written(write):
+    write(stream := io.BytesIO())
+    return stream.getvalue()
+
+
 WRITERS = {
     "a.parquet": RECORDS.to_parquet,
     "a[1].csv": RECORDS.to_csv,
@@ -54,6 +60,8 @@ WRITERS = {
     "a.CSV.GZ": lambda path: path.write_bytes(gzip.compress(TEXT.encode())),
     "a.xlsx": lambda path: RECORDS.to_excel(path, index=False, startrow=2, startcol=1),
     "a.sav": lambda path: pyreadstat.write_sav(RECORDS, path),
+    "a.zsav": lambda path: pyreadstat.write_sav(RECORDS, path, compress=True),
+    "a.xlsm": lambda path: path.write_bytes(written(RECORDS.to_excel)),
     "a.dta": lambda path: pyreadstat.write_dta(RECORDS, path),
     "a.xpt": lambda path: pyreadstat.write_xport(RECORDS, path),
 }
@@ -87,9 +95,9 @@ def test_ordinary_ways_of_saving_text(tmp_path, form):
     assert_records(saved(tmp_path, FORMS[form]))
 
 
-@pytest.mark.parametrize("encoding", ["windows-1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["windows-1252", "iso-8859-16", "utf-16", "utf-16-be"])
 def test_another_encoding_is_refused_until_it_is_set(tmp_path, encoding):
-    path = saved(tmp_path, "town;n\nSète;1\nŒuf;2\n", encoding=encoding)
+    path = saved(tmp_path, "town;âge\nSète;1\nŒuf;2\n", encoding=encoding)
     with pytest.raises(DataError, match=r"format\.encoding"):
         InputFile(path).frame(["town"])
     assert list(InputFile(path, FileFormat(encoding=encoding)).frame(["town"]).town) == [

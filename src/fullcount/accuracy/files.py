@@ -15,7 +15,10 @@ from fullcount.errors import DataError, ParameterError
 from fullcount.params.accuracy import Evidence
 from fullcount.tables.codes import as_codes, spelling, tally
 from fullcount.tables.disclosure import counted, gaps_error
+from fullcount.tables.margins import refuse_margins
 from fullcount.tables.reader import InputFile, folded
+from fullcount.tables.recipe import MAX_DOMAIN_LEVELS, refuse_identifier, too_many_levels
+from fullcount.tables.spellings import refuse_lookalikes
 
 _LACKING = "has a value that the classified population lacks"
 _ONE_SIDED = "has a class that is never both true and predicted"
@@ -63,6 +66,13 @@ def read_tables(
         test = _confusion(file, tested, data, classes)
     else:
         test = _sums(file, tested | {"predicted": data.predicted}, data.weight, data.probabilities)
+    listed = {"true": classes, "predicted": classes, "period": periods}
+    undeclared = {
+        role: name
+        for role, name in (keys | {"true": data.true, "predicted": data.predicted}).items()
+        if not listed.get(role)
+    }
+    _refuse_stray_labels(file, test, test, undeclared, data)
     _refuse_thin_classifiers(file, test, test, data)
     true, predicted = set(test.true.unique()), set(test.predicted.unique())
     if len(true | predicted) > MOST_CLASSES:
@@ -80,6 +90,8 @@ def read_tables(
 
     other = open_file(data.classified, data)
     counts = _classified(other, keys, data)
+    _refuse_stray_labels(other, counts, test, undeclared, data)
+    _refuse_misread_counts(other, counts, keys, data)
     _refuse_thin_classifiers(other, counts, test, data)
     if periods is None:
         _refuse_unclear_order(other, [counts, test], data)
@@ -101,6 +113,7 @@ def _confusion(
 ) -> pd.DataFrame:
     """A row for each cell or, with no predicted column, a column for each predicted class."""
     if file.has(data.predicted):
+        refuse_margins(file, data.count)
         sums = _sums(file, keys | {"predicted": data.predicted}, data.count)
     else:
         classes = list(tally(file.table([data.true])[data.true]))
@@ -116,6 +129,8 @@ def _confusion(
                 "named after. If it is a predicted class, list every class in `classes`; if not, "
                 "remove it."
             )
+        for name in classes[:2]:
+            refuse_margins(file, name)
         sums = pd.concat(_sums(file, keys, name).assign(predicted=name) for name in classes)
     if broken := int((sums.weight % 1 != 0).sum()):
         raise DataError(
@@ -137,21 +152,28 @@ def _holds_counts(values: dict[str, int], classes: int) -> bool:
 
 def _classified(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.DataFrame:
     count = data.count if file.has(data.count) else None
+    if count:
+        refuse_margins(file, count)
     sums = _sums(file, keys | {"predicted": data.predicted}, count, data.probabilities)
+    return sums.drop(columns=["squares", "records"]).rename(columns={"weight": "count"})
+
+
+def _refuse_misread_counts(
+    file: InputFile, sums: pd.DataFrame, keys: dict[str, str], data: Evidence
+) -> None:
     others = _other_columns(file, [*keys.values(), data.predicted, *data.probabilities.values()])
-    crossed = len(others) > 1 and len(sums) > 1 and sums.weight.nunique() == 1
+    crossed = len(others) > 1 and len(sums) > 1 and sums["count"].nunique() == 1
     named = any(folded(name) in _COUNT_NAMES for name in others)
-    if count is None and (sums.weight.max() <= 1 or crossed or named):
+    if not file.has(data.count) and (sums["count"].max() <= 1 or crossed or named):
         raise DataError(
             f"{file.name} looks like a table of counts, but has no column `{data.count}`. Name "
             "their column in `data.count` or, if each row is one record, add a column of ones."
         )
-    if 0 < sums.weight.max() <= 1:
+    if 0 < sums["count"].max() <= 1:
         raise DataError(
             f"{file.name}: column `{data.count}` is never above 1. Give numbers of records, not "
             "shares."
         )
-    return sums.drop(columns=["squares", "records"]).rename(columns={"weight": "count"})
 
 
 def _sums(
@@ -165,6 +187,7 @@ def _sums(
         for role, values in labels.items():
             if gaps := int(values.isna().sum()):
                 raise gaps_error(file.name, keys[role], gaps, "Give every row a value.")
+            _refuse_many(file, role, keys[role], values.nunique())
         weights = _amounts(file, batch, weight) if weight else np.ones(len(batch))
         frame = pd.DataFrame(labels).assign(weight=weights, squares=weights**2, records=weights > 0)
         rows = {label: _amounts(file, batch, name) for label, name in chances.items()}
@@ -178,11 +201,18 @@ def _sums(
             expected = pd.DataFrame(labels).assign(predicted=label, expected=weights * values)
             parts.append(_by(expected, list(keys)))
         parts = [_by(pd.concat(parts), list(keys))]
+        for role, name in keys.items():
+            _refuse_many(file, role, name, parts[0][role].nunique())
         if len(parts[0]) > MOST_CELLS:
             raise ParameterError(f"{file.name} has over {MOST_CELLS:,} cells. Use coarser domains.")
     if not parts or parts[0].empty:
         raise DataError(f"{file.name} has a header but no rows. Export it again.")
     return parts[0].astype(dict.fromkeys(keys, "str"))
+
+
+def _refuse_many(file: InputFile, role: str, column: str, levels: int) -> None:
+    if levels > (limit := MOST_CLASSES if role in ("true", "predicted") else MAX_DOMAIN_LEVELS):
+        raise too_many_levels(f"{file.name}: column `{column}`", levels, limit)
 
 
 def _by(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -212,6 +242,28 @@ def _refuse(
     strays = frame[~frame[role].isin(known)].groupby(role)[size].sum().round().astype(int)
     if strays.any():
         raise file.cells.error(column, cause, fix, strays[strays > 0].to_dict())
+
+
+def _refuse_stray_labels(
+    file: InputFile,
+    frame: pd.DataFrame,
+    test: pd.DataFrame,
+    columns: dict[str, str],
+    data: Evidence,
+) -> None:
+    """Refuse an identifier, and a second spelling of a label here or in the test sample."""
+    size = "records" if frame is test else "count"
+    for role, name in columns.items():
+        if role not in frame:
+            continue
+        rows = frame.groupby(role)[size].sum().round().astype(int)
+        if frame is not test or data.classified is None:
+            refuse_identifier(f"{file.name}: column `{name}`", (rows > 0).sum(), rows.sum())
+        is_class = role in ("true", "predicted")
+        others = test.get("true" if is_class else role, pd.Series()).unique()
+        fix = _DECLARE if is_class else "Spell them alike or, if they differ, rename one."
+        threshold = file.cells.threshold
+        refuse_lookalikes(file.name, name, rows.to_dict(), fix, others, threshold=threshold)
 
 
 def _refuse_thin_classifiers(
@@ -252,8 +304,6 @@ def _refuse_odd_classes(
                 f"{file.name}: one class is the sum of the others. Remove the row and the column "
                 "of totals or, if it is a class, list every class in `classes`."
             )
-    if len({label.casefold() for label in known}) < len(known):
-        raise DataError(f"{file.name}: two classes differ only in letter case. {_DECLARE}")
     for role in ("true", "predicted"):
         _refuse(file, test, role, known, getattr(data, role), cause, _DECLARE)
 

@@ -1,5 +1,6 @@
 """Tidy tables of a test sample and a classified population, and their layout as arrays."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from fullcount.errors import DataError, ParameterError
 from fullcount.models.variables import natural_order
 from fullcount.params.accuracy import Standards
 from fullcount.tables.codes import as_codes
+from fullcount.tables.codes import tally as count_codes
+from fullcount.tables.spellings import refuse_lookalikes
 
 MOST_CLASSES = 200
 MOST_CELLS = 20_000_000
@@ -199,12 +202,20 @@ def _check_columns(tally: Tally, keys: list[str], shared: list[str]) -> None:
 
 
 def joint_codes(name: str, *columns: pd.Series) -> tuple[list[str], list[Any]]:
-    """Code columns on their joint levels, matched as text. A declared order is kept."""
+    """Code columns on their joint levels, matched as text. A declared order is kept.
+
+    Levels that look alike are refused, unless a categorical column declares them all.
+    """
     coded = [as_codes(column).to_pandas() for column in columns]
     if gaps := sum(int(column.isna().sum()) for column in coded):
         raise DataError(f"`{name}` is empty in {gaps} rows. Give every row a value.")
     orders = [column.cat.categories.tolist() for column in coded]
     levels = natural_order({level for order in orders for level in order})
+    declared = [len(o) for o, c in zip(orders, columns, strict=True) if c.dtype == "category"]
+    if len(levels) not in declared:
+        rows = sum((Counter(count_codes(column)) for column in coded), Counter[str]())
+        fix = "Spell them alike or, if they differ, make the column a categorical of every level."
+        refuse_lookalikes("The data", name, rows, fix)
     place = {level: number for number, level in enumerate(levels)}
     for order, column in zip(orders[::-1], columns[::-1], strict=True):
         if column.dtype == "category" and order != sorted(order, key=place.__getitem__):

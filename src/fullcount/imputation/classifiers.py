@@ -12,12 +12,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
-from fullcount.imputation.coding import MOST_LEVELS, encode, levels_of, too_many_levels
+from fullcount.imputation.coding import MOST_LEVELS, encode, levels_of
 from fullcount.imputation.loglinear import fit_loglinear
 from fullcount.imputation.network import fit_network
 from fullcount.imputation.patterns import Counts, distinct, tally
 from fullcount.models.terms import parse_terms
 from fullcount.params.imputation import Network
+from fullcount.tables.recipe import too_many_levels
 
 
 class _Imputer(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fullcount.arrays import Integers
-from fullcount.errors import DataError, ParameterError
+from fullcount.errors import ParameterError
 from fullcount.models.variables import natural_order
 from fullcount.params.data import Variable
 from fullcount.params.imputation import StructuralZero
@@ -16,7 +16,7 @@ from fullcount.tables.cells import Cells
 from fullcount.tables.codes import as_text
 from fullcount.tables.disclosure import may_name
 from fullcount.tables.expressions import FLAG
-from fullcount.tables.recipe import Coding, Derivations, Recipe
+from fullcount.tables.recipe import Coding, Derivations, Recipe, too_many_levels
 from fullcount.tables.rules import Rule
 
 MISSING = "(missing)"
@@ -43,13 +43,6 @@ def encode(table: pd.DataFrame, levels: Mapping[str, Sequence[str]]) -> Integers
         place, labels = _labels(table[name])
         codes[:, number] = pd.Index(known).get_indexer(labels)[place]
     return codes
-
-
-def too_many_levels(what: str, levels: int, limit: int) -> DataError:
-    return DataError(
-        f"{what} has at least {levels:,} levels, and the limit is {limit:,}. "
-        "Group its values, or leave it out if it is an identifier."
-    )
 
 
 class LevelCoding(Coding):

@@ -1,5 +1,6 @@
 """Completing the register: one pass in the order of the cells to draw, and one to write."""
 
+import glob
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,7 +121,7 @@ class _Register:
         self._connection, self._used, self._width = connection, used, width
         self._columns = ", ".join(f"c{place}" for place in used)
         connection.execute("SET enable_progress_bar = false")
-        literal = "".join(f"[{c}]" if c in "[*?" else c for c in str(file))  # it is read as a glob
+        literal = glob.escape(str(file))
         connection.read_parquet(literal, file_row_number=True, hive_partitioning=False).to_view(
             "register"
         )

@@ -36,6 +36,8 @@ def identify(file: InputFile, column: str) -> Identified:
     text = as_text(stored)
     if text.null_count:
         raise gaps_error(file.name, column, text.null_count, "Give every record an identifier.")
+    if pc.is_in(text, pa.array([file.columns[file.require([column])[0]]])).true_count:
+        raise DataError(f"{file.name} repeats its header among the records. Remove that row.")
     with duckdb.connect(config={"temp_directory": "", "threads": 1}) as connection:
         connection.execute("SET enable_progress_bar = false")
         connection.register("ids", pa.table({"id": text}))

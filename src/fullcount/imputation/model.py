@@ -47,7 +47,8 @@ class ImputationModel:
             raise DataError(f"The records have no column `{absent[0]}`, which the model needs.")
         table = pa.table({name: whole(frame[name]) for name in encoder.sources})
         numbers = encoder.number(table, {}, Cells("the records"))
-        encoder.levels()
+        for name in names:
+            encoder.codings[name].finish(scheme.levels[name])
         codes = np.zeros((len(frame), len(scheme.levels) + 1), np.int32)
         codes[:, [*scheme.columns(names), -1]] = encoder.codes(numbers, scheme.levels)
         return pd.DataFrame(self.probabilities(codes), frame.index, scheme.classes)

@@ -12,21 +12,24 @@ import pyarrow.parquet as pq
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
 from fullcount.estimation.replicates import design_bootstrap
-from fullcount.imputation.coding import MISSING, MOST_LEVELS, Encoder, LevelCoding, too_many_levels
+from fullcount.imputation.coding import MISSING, MOST_LEVELS, Encoder, LevelCoding
 from fullcount.imputation.joining import Identified, Joined, identify
 from fullcount.imputation.patterns import distinct
 from fullcount.imputation.records import Records, Sample, Scheme
 from fullcount.params.data import Variable
 from fullcount.params.imputation import Imputation, ImputationData, StructuralZero, SurveyDesign
-from fullcount.tables.codes import as_text, spelling
+from fullcount.tables.codes import as_text, spelling, tally
 from fullcount.tables.disclosure import counted, gaps_error, may_name
 from fullcount.tables.reader import InputFile
-from fullcount.tables.recipe import MAX_LEVELS
+from fullcount.tables.recipe import refuse_identifier, too_many_levels
+from fullcount.tables.spellings import recode_or_declare, refuse_lookalikes
 from fullcount.tables.survey import recoded
 
 MOST_CLASSES = 100
 MOST_SUBGROUPS = 500
 MOST_TABLE_ROWS = 500_000
+SURELY_SAMPLED = 20
+"""A level whose share of the survey would be this many clusters is not missed by chance."""
 
 
 def inputs_of(parameters: Imputation) -> dict[str, Any]:
@@ -115,9 +118,9 @@ def prepare_records(
     file_columns = {"id": register.stored, "key": register.keys, "observed": observed}
     path = folder / "register.parquet"
     rank = np.argsort(np.argsort(home))
-    codes = _write(path, scheme, encoder, numbers, file_columns | {"weight": coverage}, surveyed)[
-        rank
-    ]
+    file_columns["weight"] = coverage
+    codes, undecided = _write(path, scheme, encoder, numbers, file_columns, surveyed)
+    codes = codes[rank]
     account |= joined.account | _disagreements(survey.file, scheme, codes)
 
     possible = scheme.allowed(codes)[np.arange(len(answer)), answer]
@@ -140,6 +143,8 @@ def prepare_records(
         else:
             values = survey.file.table([name])[name]
         frame[name] = survey.file.cells.codes(values.take(rows))
+        if name in design.strata:
+            frame[name] = _strata(frame[name], name, variables.get(name), survey.file)
         if gaps := int(frame[name].isna().sum()):
             raise gaps_error(survey.file.name, name, gaps, "Give every survey record its design.")
     sample = Sample(
@@ -151,6 +156,7 @@ def prepare_records(
         design_bootstrap(frame, design.cluster, design.strata, seed=seed),
         design.cluster is not None,
     )
+    _refuse_unsampled(scheme, sample, encoder, undecided, len(observed))
     for name, column in zip(predictors, sample.codes.T, strict=False):
         lacking = np.delete(list(encoder.codings[name].finish().values()), column)
         account[f"register records with a level of {name} that the survey lacks"] = int(
@@ -175,12 +181,41 @@ def _class_type(survey: InputFile, target: str, classes: list[str]) -> str:
 
 def _refuse_identifiers(scheme: Scheme, register: Identified) -> None:
     """In a small register, an identifier has fewer levels than any variable may have."""
-    limits = dict.fromkeys(
-        [*scheme.predictors, *scheme.raw_predictors], max(MAX_LEVELS, len(register.text) // 2)
-    )
-    for name, limit in (limits | {scheme.subgroup: MOST_SUBGROUPS}).items():
-        if name and (levels := len(scheme.levels[name])) > limit:
-            raise too_many_levels(f"{register.file.name}: column `{name}`", levels, limit)
+    for name, levels in scheme.levels.items():
+        what = f"{register.file.name}: column `{name}`"
+        if name == scheme.subgroup and len(levels) > MOST_SUBGROUPS:
+            raise too_many_levels(what, len(levels), MOST_SUBGROUPS)
+        refuse_identifier(what, len(levels), len(register.text))
+
+
+def _refuse_unsampled(
+    scheme: Scheme, sample: Sample, encoder: Encoder, undecided: dict[str, Integers], people: int
+) -> None:
+    """A large group with no survey record is miscoded, or lies outside the survey's frame."""
+    fraction = (sample.bootstrap.cluster.max() + 1) / people
+    for (name, rows), place in zip(undecided.items(), scheme.columns(list(undecided)), strict=True):
+        missed = np.setdiff1d(
+            np.flatnonzero(rows * fraction >= SURELY_SAMPLED), sample.codes[:, place]
+        )
+        if len(missed) and scheme.variables.get(name, Variable()).levels is None:
+            fix = (
+                "It is too common to be missed by chance, and no standard error would show the "
+                f"bias. Join it to a like level with `variables.{name}.recode`, take its records "
+                f"out, or list every level in `variables.{name}.levels` to impute it from the rest."
+            )
+            found = {scheme.levels[name][at]: int(rows[at]) for at in missed}
+            raise encoder.codings[name].error("has a level that the survey lacks", fix, found)
+
+
+def _strata(values: pd.Series, name: str, variable: Variable | None, file: InputFile) -> Any:
+    """Correct a stratum's spellings. A `collapse` is for the model, and leaves the design alone."""
+    variable = variable or Variable()
+    recode = dict(zip(spelling(variable.recode), spelling(variable.recode.values()), strict=True))
+    codes = file.cells.codes(values.astype("str").replace(recode))
+    if variable.levels is None:
+        fix, threshold = recode_or_declare(name), file.cells.threshold
+        refuse_lookalikes(file.name, name, tally(codes), fix, threshold=threshold)
+    return codes
 
 
 def _weights(file: InputFile, column: str | None, rows: int) -> Floats:
@@ -267,8 +302,13 @@ def _write(
     numbers: list[list[Integers]],
     columns: dict[str, Any],
     surveyed: np.ndarray,
-) -> Integers:
-    """Store the coded register, and return the survey's codes in the register's order."""
+) -> tuple[Integers, dict[str, Integers]]:
+    """Store the coded register, and return the survey's codes in the register's order.
+
+    Also count, by each modelled variable's level, the records whose class the model will decide.
+    """
+    modelled = list(dict.fromkeys(filter(None, [*scheme.predictors, scheme.subgroup])))
+    undecided: dict[str, Integers] = {n: np.zeros(len(scheme.levels[n]), int) for n in modelled}
     whole = pa.table(columns)
     coded = [f"c{place}" for place in range(len(scheme.levels) + 1)]
     schema = pa.schema([*whole.schema, *(pa.field(name, pa.int32()) for name in coded)])
@@ -281,7 +321,11 @@ def _write(
             writer.write_table(pa.table([*whole[rows].columns, *codes.T], schema=schema))
             kept.append(codes[surveyed[rows]])
             cells = distinct(np.concatenate([cells, codes[:, scheme.columns(scheme.crossed)]]))[0]
-            impossible += int((~scheme.allowed(codes).any(1)).sum())
+            choices = scheme.allowed(codes).sum(1)
+            impossible += int((choices == 0).sum())
+            drawn = (choices > 1) & (columns["observed"][rows] < 0)
+            for name, place in zip(modelled, scheme.columns(modelled), strict=True):
+                undecided[name] += np.bincount(codes[:, place][drawn], None, len(undecided[name]))
     if impossible:
         raise ParameterError(
             f"`structural_zeros` rules out every class for {counted(impossible)} of the register. "
@@ -295,7 +339,7 @@ def _write(
             f"`domains` asks for {domains:,} domains, and with {size} classes the limit is "
             f"{int(MOST_TABLE_ROWS / size / max(1, size / 20)):,}. Publish coarser tables."
         )
-    return np.concatenate(kept)
+    return np.concatenate(kept), undecided
 
 
 def _disagreements(survey: InputFile, scheme: Scheme, codes: Integers) -> dict[str, int]:

@@ -237,6 +237,10 @@ def _benchmarks(known: pd.DataFrame | None, whole: pd.DataFrame, plan: Plan) -> 
                 "The benchmarks: `variable` must name an answer that is not used in weighting. "
                 "Add the variable to `answers`, or remove its rows."
             )
+        if not counts[answer].index.isin(whole.level[whole.answer == answer]).any():
+            raise DataError(
+                f"The benchmarks share no level of `{answer}` with the sample. Code them alike."
+            )
         for estimator, rows in whole[whole.answer == answer].groupby("estimator", observed=True):
             shares = rows.set_index("level").share
             distance = hellinger(shares, counts[answer]) if shares.notna().all() else np.nan

@@ -14,6 +14,7 @@ from fullcount.params.augmentation import Plan
 from fullcount.tables.cells import Cells
 from fullcount.tables.codes import as_text
 from fullcount.tables.disclosure import counted, gaps_error
+from fullcount.tables.recipe import refuse_identifier
 from fullcount.tables.survey import strata_of
 
 DAMPING = 0.9
@@ -118,14 +119,11 @@ def assemble(survey: ProxySurvey, plan: Plan) -> Sample:
             raise DataError(
                 f"The answer `{name}` has {len(levels):,} levels; it needs 2 to {MOST_LEVELS}."
             )
-        spelt_twice = len({level.casefold() for level in levels}) < len(levels)
-        if spelt_twice or (name in plan.answers and not np.isin(*codes).any()):
-            cause = (
-                "some levels differ only in letter case" if spelt_twice else "no level is shared"
-            )
+        refuse_identifier(f"Column `{name}`", len(levels), max(size, len(reports)))
+        if name in plan.answers and not np.isin(*codes).any():
             raise DataError(
-                f"In column `{name}` of the respondents and the reports, {cause}. Code the two "
-                f"alike, or use `variables.{name}.recode`."
+                f"In column `{name}` of the respondents and the reports, no level is shared. Code "
+                f"the two alike, or use `variables.{name}.recode`."
             )
         people[name] = pd.Categorical.from_codes(np.concatenate(codes), levels)
     reachable = np.zeros(len(reports), np.int8)

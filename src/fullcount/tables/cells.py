@@ -124,6 +124,8 @@ class Cells:
             fix = (
                 f"Correct the file, or list what means missing in `{self.setting}.missing_values`."
             )
+            if column in self.labelled:
+                fix += f" To read codes and not labels, set `{self.setting}.value_labels: false`."
             raise self.error(column, cause, fix, tally(values.filter(wrong)))
 
     def _with_point(self, text: pa.Array, positions: Integers, column: str) -> pa.Array:

@@ -19,6 +19,7 @@ from fullcount.tables.disclosure import gaps_error
 from fullcount.tables.population import Population, Source
 from fullcount.tables.prepared import Census, Survey
 from fullcount.tables.recipe import Coding, Derivations
+from fullcount.tables.spellings import lookalikes
 from fullcount.tables.survey import recoded
 from fullcount.threads import each
 
@@ -149,15 +150,11 @@ def _refuse_unseen(coding: Coding, rows: dict[str, int], seen: set[str]) -> None
 
 def _refuse_other_areas(coding: Coding, rows: dict[str, int], sampled: set[str]) -> None:
     """An area may be unsampled, but not because the two files spell it differently."""
-
-    def loosely(area: str) -> str:
-        return area.casefold().lstrip("0")
-
-    absent = {area for area in sampled if not rows[area]}
-    alike = set(map(loosely, absent))
-    unsampled = {area: number for area, number in rows.items() if number and area not in sampled}
-    if absent != sampled:
-        unsampled = {area: number for area, number in unsampled.items() if loosely(area) in alike}
+    found = {area: number for area, number in rows.items() if number}
+    unsampled = {area: number for area, number in found.items() if area not in sampled}
+    if present := sampled & found.keys():
+        alike = lookalikes(unsampled, sampled - present) - lookalikes(unsampled)
+        unsampled = {area: unsampled[area] for area in alike}
     if unsampled:
         fix = (
             "Use the same codes in both files (look at leading zeros and letter case), or map "

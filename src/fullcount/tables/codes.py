@@ -12,7 +12,7 @@ from fullcount.arrays import Integers
 NO_TEXT = pa.scalar(None, pa.string())
 
 # How pandas, spreadsheets and R write a whole number or a truth value.
-_RESPELT = r"^(-?(0|[1-9]\d*)[.,]00?|[1-9](\.\d+)?e\+(0\d|1[0-5])|(?i:true|false))$"
+_RESPELT = r"^(-?(0|[1-9]\d*)[.,]00?|\d(\.\d+)?[eE]\+(0\d|1[0-5])|(?i:true|false))$"
 
 
 def whole(values: Any) -> pa.Array:
@@ -45,6 +45,8 @@ def as_text(values: Any) -> pa.Array:
         return as_text(values.dictionary).take(values.indices)
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
         return values.cast(pa.string())
+    if pa.types.is_decimal(kind) and kind.scale <= 0:  # an identifier may outgrow a double
+        return values.cast(pa.decimal256(76, 0)).cast(pa.string())
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         numbers = as_doubles(values)
         exact = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**63))

@@ -1,9 +1,11 @@
 """CSV and TSV files, plain or gzipped. DuckDB finds the separator and Arrow reads the rows."""
 
+import codecs
 import csv
 import glob
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -43,17 +45,25 @@ class Delimited(Format):
         return pa.input_stream(self.path, "gzip" if self.path.suffix.lower() == ".gz" else None)
 
     def _sniff(self) -> str:
+        # DuckDB passes over rows that are not UTF-8, but would stop at such a header.
         query = """SELECT Delimiter FROM sniff_csv(?, encoding = ?, compression = ?,
-            all_varchar = true, header = true, null_padding = true, ignore_errors = true,
+            all_varchar = true, header = false, null_padding = true, ignore_errors = true,
             strict_mode = false, sample_size = 200)"""
-        encoding = "utf-16" if "16" in self.encoding else "utf-8"
+        wide = codecs.lookup(self.encoding).name in ("utf-16", "utf-16-le")
         compression = "gzip" if self.path.suffix.lower() == ".gz" else "none"
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            name = glob.escape(str(self.path.resolve()))
-            return str(connection.execute(query, [name, encoding, compression]).fetchall()[0][0])
+        given = [glob.escape(str(self.path.resolve())), "utf-16" if wide else "utf-8", compression]
+        with (
+            duckdb.connect(config={"autoinstall_known_extensions": False}) as connection,
+            suppress(duckdb.InvalidInputException),
+        ):
+            return str(connection.execute(query, given).fetchall()[0][0])
+        raise DataError(
+            f"{self.path.name}: its separator cannot be told. Set `{self.setting}.separator`."
+        )
 
     def read(self, positions: Sequence[int], plain: Sequence[int]) -> Iterator[list[pa.Array]]:
         ragged: list[Any] = []
+        self.foot = []
 
         def uneven(row: Any) -> str:
             if not row.text.strip(f' \t\x1a"{self.separator}'):
@@ -81,6 +91,8 @@ class Delimited(Format):
                     pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
                 ):
                     records = self._records(block)
+                    last = [column[-TOP_ROWS:].to_pylist() for column in records.columns]
+                    self.foot = [*self.foot, *zip(*map(_legible, last), strict=True)][-TOP_ROWS:]
                     columns = {position: _decoded(records[position]) for position in positions}
                     yield [
                         columns[p] if p in plain else columns[p].dictionary_encode()
@@ -120,6 +132,10 @@ class Delimited(Format):
             if not len(empty):
                 return block
         return block.take(np.delete(np.arange(block.num_rows), empty))
+
+
+def _legible(cells: list[bytes]) -> list[str]:
+    return [cell.decode(errors="replace") for cell in cells]
 
 
 def _decoded(column: pa.Array) -> pa.Array:

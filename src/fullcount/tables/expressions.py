@@ -118,6 +118,8 @@ def _called(node: Node) -> list[tuple[Node, str]]:
     name, arguments = node["function_name"].lower(), _arguments(node)
     if name not in _functions():
         raise Unsupported(f"`{name}`")
+    if name == "age" and len(arguments) == 1:  # DuckDB lists it as consistent
+        raise Unsupported("`age` with one date, which reads the clock")
     if name == "//":  # DuckDB does not round the quotient of two doubles
         inner = {"name": "", **node["arguments"][0], "expression": dict(node)}
         node |= {"function_name": "trunc", "is_operator": False, "arguments": [inner]}

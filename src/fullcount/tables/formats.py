@@ -1,5 +1,6 @@
 """Parquet, Excel, SAS, SPSS and Stata files, each as column names and batches of Arrow arrays."""
 
+import codecs
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,14 +8,15 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import python_calamine as calamine
 
 from fullcount.errors import DataError
 from fullcount.params.data import FileFormat
-from fullcount.tables.codes import as_codes, as_text, whole
+from fullcount.tables.codes import as_codes, as_text, spelling, whole
+from fullcount.tables.disclosure import counted
 
 BATCH_ROWS = 1 << 19
 TOP_ROWS = 50
@@ -29,9 +31,14 @@ STATISTICAL = {
 
 
 class Format:
-    """One kind of file. `labelled` holds the labels of the codes 0 and 1, by column position."""
+    """One kind of file.
+
+    `labelled` holds the labels of the codes 0 and 1, by the position of each column that has value
+    labels. `foot` is the last rows as text, once a file of a kind that people edit has been read.
+    """
 
     names: list[str]
+    foot: Sequence[Sequence[str]] = ()
     semicolons = False
     header_hint: str | None = None
 
@@ -93,38 +100,64 @@ def _constant(value: str, rows: int) -> pa.Array:
 
 
 class Workbook(Format):
-    """One sheet, read whole."""
+    """One sheet, read whole. In a column that is used, errors and merged cells are refused."""
 
     header_hint = ""
 
     def __init__(self, path: Path, format: FileFormat, setting: str) -> None:
         super().__init__(path, format, setting)
-        with pd.ExcelFile(path, engine="calamine") as book:
-            chosen = [name for name in book.sheet_names if format.sheet in (None, name)]
-            options = {"header": None, "dtype": object, "na_filter": False}
-            sheets = [pd.read_excel(book, name, **options) for name in chosen]
-            filled = [sheet for sheet in sheets if sheet.size]
+        with path.open("rb") as stream, calamine.load_workbook(stream) as book:
+            worksheet = calamine.SheetTypeEnum.WorkSheet
+            names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == worksheet]
+            merges = path.suffix.lower() != ".ods"  # for which calamine does not know them
+            chosen = [name for name in names if format.sheet in (None, name)]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in chosen]
+            filled = [sheet for sheet in sheets if sheet.height]
             if len(filled) != 1:
                 raise DataError(
-                    f"{path.name} has the sheets {', '.join(map(repr, book.sheet_names))}. "
+                    f"{path.name} has the sheets {', '.join(map(repr, names))}. "
                     f"Set `{setting}.sheet` to the one that holds the records."
                 )
-        cells = filled[0].fillna("").to_numpy()
-        position = header_position(cells[:TOP_ROWS], format.header_row)
-        self.names = [str(cell) for cell in cells[position : position + 1].ravel()]
-        body = cells[position + 1 :]
-        self.body = body[(body != "").any(axis=1)]
+            cells = np.array(filled[0].to_python(False, preserve_errors=True), dtype=object)
+            covered = np.zeros(cells.shape, bool)
+            for (top, left), (bottom, right) in filled[0].merged_cell_ranges if merges else ():
+                covered[top : bottom + 1, left : right + 1].flat[1:] = True
+        position = header_position(cells[:TOP_ROWS].tolist(), format.header_row)
+        self.names = [self._text(cell) for cell in cells[position : position + 1].ravel()]
+        records = [
+            at
+            for at in range(position + 1, len(cells))
+            if any(type(cell) is not str or cell.strip() for cell in cells[at])
+        ]
+        self.body, self.covered = cells[records], covered[records]
+        self.foot = [list(map(self._text, row)) for row in self.body[-TOP_ROWS:]]
 
     def read(self, positions: Sequence[int], plain: Sequence[int]) -> Iterator[list[pa.Array]]:
-        yield [_sheet_column(self.body[:, at], self.format.decimal or ".") for at in positions]
+        yield [self._column(position) for position in positions]
 
+    def _text(self, cell: Any) -> str:
+        if type(cell) is float:
+            decimal = self.format.decimal or "."
+            return str(int(cell)) if cell.is_integer() else str(cell).replace(".", decimal)
+        return cell.value if type(cell) is calamine.CellError else str(cell)
 
-def _sheet_column(cells: Any, decimal: str) -> pa.Array:
-    values = [None if cell == "" else cell for cell in cells]
-    if {type(value) for value in values} <= {int, float, type(None)}:
-        return pa.array(np.array(values, dtype=np.float64), from_pandas=True)
-    text = [str(cell).replace(".", decimal) if type(cell) is float else str(cell) for cell in cells]
-    return pa.array(text, pa.string())
+    def _column(self, position: int) -> pa.Array:
+        cells, where = self.body[:, position], f"{self.path.name}: column `{self.names[position]}`"
+        if merged := int(self.covered[:, position].sum()):
+            raise DataError(
+                f"{where} has a merged cell in {counted(merged)}. Unmerge the cells, and give "
+                "every row its own value."
+            )
+        errors = [cell.value for cell in cells if type(cell) is calamine.CellError]
+        if errors := [error for error in errors if error not in self.format.missing_values]:
+            raise DataError(
+                f"{where} has a formula's error in {counted(len(errors))}. Correct the formula, "
+                f"or list errors such as '#N/A' in `{self.setting}.missing_values`."
+            )
+        values = [None if cell == "" else cell for cell in cells]
+        if {type(value) for value in values} <= {int, float, type(None)}:
+            return pa.array(np.array(values, dtype=np.float64), from_pandas=True)
+        return pa.array(list(map(self._text, cells)), pa.string())
 
 
 class Statistical(Format):
@@ -132,9 +165,13 @@ class Statistical(Format):
 
     def __init__(self, path: Path, format: FileFormat, setting: str) -> None:
         super().__init__(path, format, setting)
-        meta = self._call(metadataonly=True)[1]
+        # A transport file is made of 80-byte records, and does not say how many rows it has.
+        if path.suffix.lower() == ".xpt" and path.stat().st_size % 80:
+            raise DataError(f"{path.name} is cut short, or is not a transport file. Copy it again.")
+        self.meta = meta = self._call(metadataonly=True)[1]
         self.names = list(meta.column_names)
         self.labels: dict[int, dict[str, str]] = {}
+        missing = spelling(format.missing_values)
         for name, labels in meta.variable_value_labels.items() if format.value_labels else ():
             # Two codes with one label, such as two towns of one name, must stay apart.
             texts = as_text(pa.array(labels.values(), pa.string())).to_pylist()
@@ -143,7 +180,7 @@ class Statistical(Format):
             self.labels[position] = {
                 code: text if uses[text] == 1 else f"{text} ({code})"
                 for code, text in zip(codes, texts, strict=True)
-                if code and text
+                if code and text and code not in missing
             }
             self.labelled[position] = {
                 text: float(code)
@@ -155,15 +192,29 @@ class Statistical(Format):
         import pyreadstat
 
         function = getattr(pyreadstat, STATISTICAL[self.path.suffix.lower()])
-        return function(str(self.path), encoding=self.format.encoding, **options)
+        if self.format.encoding:  # iconv lacks some of Python's names, such as latin-1
+            options["encoding"] = codecs.lookup(self.format.encoding).name.removesuffix("-sig")
+        return function(str(self.path.absolute()), **options)
 
     def read(self, positions: Sequence[int], plain: Sequence[int]) -> Iterator[list[pa.Array]]:
-        frame = self._call(usecols=list({self.names[position] for position in positions}))[0]
-        yield [self._column(frame[self.names[position]], position) for position in positions]
+        # pyreadstat knows only a few of the ways in which Stata shows a date.
+        shown = set(filter(None, self.meta.original_variable_types.values()))
+        dates = [style for style in shown if style.startswith(("%td", "%-td"))]
+        names = list({self.names[position] for position in positions})
+        frame = self._call(usecols=names, extra_date_formats=dates)[0]
+        yield [self._column(whole(frame[self.names[at]]), at) for at in positions]
 
-    def _column(self, values: pd.Series, position: int) -> pa.Array:
+    def _column(self, values: pa.Array, position: int) -> pa.Array:
+        name = self.names[position]
+        if self.meta.readstat_variable_types[name] == "float" and values.type == pa.float64():
+            values = values.cast(pa.float32())  # widened, 1.1 would read 1.100000023841858
         if not (labels := self.labels.get(position)):
-            return whole(values)
+            return values
         codes = as_codes(values)
-        texts = [labels.get(code, code) for code in codes.dictionary.to_pylist()]
+        found = codes.dictionary.to_pylist()
+        bare = set(found) - labels.keys()
+        texts = [
+            f"{labels[code]} ({code})" if labels.get(code) in bare else labels.get(code, code)
+            for code in found
+        ]
         return pc.take(pa.array(texts, pa.string()), codes.indices)

@@ -13,6 +13,7 @@ from fullcount.errors import DataError
 from fullcount.params.data import FileFormat
 from fullcount.tables.codes import tally
 from fullcount.tables.reader import InputFile, folded
+from fullcount.tables.spellings import lookalikes
 
 MAX_LEVELS = 60
 MANY_NUMBERS = 20
@@ -162,8 +163,8 @@ def _unfit(name: str, counts: dict[str, int], numeric: bool, gaps: bool) -> str:
         return "it has gaps: fill them with `derive`" if gaps else ""
     if len(counts) > MAX_LEVELS:
         return f"it has over {MAX_LEVELS} levels: collapse it, or list it as continuous"
-    if len({level.casefold() for level in counts}) < len(counts):
-        return "some levels differ only in letter case: join them with `recode`"
+    if lookalikes(counts):
+        return "some levels differ only in letter case or punctuation: join them with `recode`"
     return ""
 
 

@@ -23,6 +23,7 @@ _FORMATS: dict[str, type[formats.Format]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), formats.Workbook),
     **dict.fromkeys(formats.STATISTICAL, formats.Statistical),
 }
+TOTAL = "totals?|totale|totalt|totaal|sum|summe|gesamt|insgesamt|ensemble"
 
 
 def folded(name: str) -> str:
@@ -102,8 +103,8 @@ class InputFile:
                 raise DataError(
                     f"{self.name} has {len(found)} columns called `{name}`. Rename all but one."
                 )
-            if labels := self._source.labelled.get(found[0]):
-                self.cells.labelled[name] = labels
+            if found[0] in self._source.labelled:
+                self.cells.labelled[name] = self._source.labelled[found[0]]
         return [found[0] for found in matches.values()]
 
     def batches(
@@ -124,8 +125,19 @@ class InputFile:
                 if sum(map(len, pending)) >= formats.BATCH_ROWS:
                     yield _joined(pending)
                     pending = []
+            self._refuse_total_at_foot()
             if pending:
                 yield _joined(pending)
+
+    def _refuse_total_at_foot(self) -> None:
+        """Refuse a last row that opens with a word for a total, if no row just above it does."""
+        firsts = [next(filter(None, map(str.strip, row)), "") for row in self._source.foot]
+        named = [bool(re.fullmatch(rf"(?i)(grand )?({TOTAL}) ?:?", first)) for first in firsts]
+        if sum(named) == 1 and named[-1]:
+            raise DataError(
+                f"{self.name}: the last row looks like a row of totals. Remove it or, if it is a "
+                "record, move it up."
+            )
 
     def table(self, columns: Sequence[str], *, identifiers: Sequence[str] = ()) -> pa.Table:
         """Return these columns whole. A file with no rows is refused."""

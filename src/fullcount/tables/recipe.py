@@ -1,7 +1,7 @@
 """How columns become variables: derive, fill, recode, collapse, then order the levels."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -19,10 +19,24 @@ from fullcount.tables.codes import as_text, spelling, split
 from fullcount.tables.disclosure import gaps_error, values_error
 from fullcount.tables.expressions import NUMBER, TEXT
 from fullcount.tables.rules import Rule
+from fullcount.tables.spellings import recode_or_declare, refuse_lookalikes
 
 MAX_LEVELS = 2_000
 MAX_AREAS = 100_000
 MAX_DOMAIN_LEVELS = 1_000_000
+
+
+def too_many_levels(what: str, levels: int, limit: int) -> DataError:
+    return DataError(
+        f"{what} has at least {levels:,} levels, and the limit is {limit:,}. "
+        "Group its values, or leave it out if it is an identifier."
+    )
+
+
+def refuse_identifier(what: str, levels: int, records: float) -> None:
+    """Refuse a column of many levels with under two records each, whatever its own limit."""
+    if levels > (limit := max(MAX_LEVELS, int(records // 2))):
+        raise too_many_levels(what, levels, limit)
 
 
 class Recipe(Section):
@@ -176,7 +190,7 @@ class Coding:
             where, self.name, cause, fix, rows, declared=self.declared, threshold=threshold
         )
 
-    def finish(self, known: Iterable[str] = ()) -> dict[str, int]:
+    def finish(self, known: Collection[str] = ()) -> dict[str, int]:
         """Return the rows of each level, in level order, with the `known` levels among them."""
         setting = f"variables.{self.name}"
         if self._rows[0] and self._missing is None:
@@ -203,18 +217,17 @@ class Coding:
         if odd := [level for level in merged if level not in levels]:
             raise ParameterError(f"`{setting}.merge` names `{odd[0]}`. Add it to the `levels`.")
         self._refuse_beyond(len(levels), self.limit)
-        self._refuse_lookalikes(rows)
-        return {level: rows[level] for level in levels}
-
-    def _refuse_lookalikes(self, rows: Mapping[str, int]) -> None:
-        spellings = Counter(level.casefold() for level in rows)
-        alike = {level: n for level, n in rows.items() if spellings[level.casefold()] > 1}
-        if alike and self._listed is None:
-            fix = (
-                f"If they are one level, join them with `variables.{self.name}.recode`; if not, "
-                f"list them in `variables.{self.name}.levels`."
+        if self._listed is None:
+            refuse_lookalikes(
+                self.cells.where,
+                self.name,
+                rows,
+                recode_or_declare(self.name),
+                known,
+                declared=self.declared,
+                threshold=self.cells.threshold,
             )
-            raise self.error("has levels that differ only in letter case", fix, alike)
+        return {level: rows[level] for level in levels}
 
     def positions(self, levels: Iterable[str]) -> Integers:
         """Return, for each number, the position of its level among `levels`."""

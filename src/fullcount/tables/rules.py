@@ -43,7 +43,9 @@ class Rule:
     def __init__(self, text: str, setting: str, gives: str = TEXT) -> None:
         self.setting = setting
         self._connection = duckdb.connect(config=_LOCKED)
-        self._connection.execute("SET enable_progress_bar = false; SET lock_configuration = true")
+        self._connection.execute(
+            "SET enable_progress_bar = false; SET TimeZone = 'UTC'; SET lock_configuration = true"
+        )
         try:
             self._compile(text, gives)
             empty = {alias: pa.nulls(0, _TYPES[kind]) for alias, (_, kind) in self._inputs.items()}
