@@ -14,7 +14,7 @@ from fullcount.models import kernels
 from fullcount.models.design import Design
 from fullcount.models.frames import code_frame
 from fullcount.models.layout import Layout
-from fullcount.models.logistic import fit_logistic
+from fullcount.models.logistic import climb, fit_logistic
 from fullcount.models.loss import averaged_probability, marginal_loss
 from fullcount.models.search import Search
 from fullcount.models.second_fitter import SecondFitter
@@ -45,7 +45,9 @@ def dense(rows, layout):
     return np.hstack(parts)
 
 
-@pytest.mark.parametrize(("seed", "size"), [(0, 1), (1, 40), (2, 999), (3, 5000), (4, 60_001)])
+@pytest.mark.parametrize(
+    ("seed", "size"), [(0, 1), (1, 40), (2, 999), (3, 5000), (4, 60_001), (5, 150_003)]
+)
 def test_products_equal_those_of_the_dense_matrix(seed, size):
     rng, _, rows = random_rows(seed, size)
     triples = list(combinations(rows.variables, 3))
@@ -80,6 +82,27 @@ def test_separation_agrees_with_the_full_linear_programme(seed):
     margins = dense(rows, layout) * (2 * rows.outcome - 1)[:, None]
     best = linprog(-margins.sum(axis=0), -margins, np.zeros(len(rows)), bounds=(-1, 1))
     assert (fit_logistic(Design(rows, layout)).separation is not None) == (-best.fun > 1e-7)
+
+
+@pytest.mark.parametrize(("seed", "size"), [(0, 3000), (1, 9000), (2, 120_000)])
+def test_a_fit_from_a_neighbour_is_the_fit_from_nothing(seed, size):
+    rng, frame, _ = random_rows(seed, size)
+    frame["f"] = frame["a"]  # aliased beside `a`, and estimable once that has gone
+    rows = code_frame(frame, parse_formula("y ~ a + b + c + e + f + x + z"))
+    pairs = list(combinations(rows.variables, 2))
+    small = [(name,) for name in rows.variables]
+    large = [*small, *(pairs[i] for i in rng.choice(len(pairs), 3))]
+    summit = climb(Design(rows, Layout(rows.variables, small)))
+    for terms in (large, small, small[1:], [("b",), ("a", "x")], [("a",), ("b",), ("a", "x")]):
+        layout = Layout(rows.variables, terms)
+        summit, cold = summit.toward(layout), fit_logistic(Design(rows, layout))
+        matrix, near = dense(rows, layout), summit.fit
+        assert near.converged and near.rank == cold.rank
+        assert near.log_likelihood == pytest.approx(cold.log_likelihood, abs=1e-7)
+        if terms[-1] != ("a", "x"):  # `dense` codes hierarchical models only
+            p = expit(matrix @ near.beta)
+            np.testing.assert_allclose((rows.outcome - p) @ matrix, 0, atol=1e-3)
+            np.testing.assert_allclose(near.information, matrix.T * (p - p * p) @ matrix, atol=1e-7)
 
 
 def test_the_second_fitter_reaches_the_same_maximum():

@@ -12,8 +12,9 @@ from scipy import sparse
 from scipy.special import expit
 
 from fullcount.arrays import Floats, Integers
+from fullcount.models.blocks import Block
 from fullcount.models.cells import patterns
-from fullcount.models.design import Block, Design
+from fullcount.models.design import Design
 from fullcount.models.factor import factorise
 from fullcount.models.loss import conditional_predictor
 from fullcount.models.model import Model

@@ -14,7 +14,8 @@ from fullcount.estimation.kernels import TABLES, Singles
 from fullcount.estimation.refits import Refits
 from fullcount.estimation.scoring import Coverage, Part, Scored
 from fullcount.estimation.tally import Job, Placed, Tally
-from fullcount.models.kernels import cross_by_rows
+from fullcount.models.blocks import NO_VALUES
+from fullcount.models.cross_kernels import cross_by_rows
 
 STRIP = 128  # replicates that one thread takes at a time
 VECTOR = 16
@@ -80,14 +81,14 @@ class ReplicateTally(Tally):
         cells, offsets, slopes, ends, low = [], [], [], [], 0
         for part in scored.parts:
             design = part.design
-            for block, offset in zip(design.blocks, design.offsets, strict=False):
+            for block, offset in zip(design.blocks, design.crossed.offsets, strict=False):
                 cells.append(block.cells)
                 offsets.append(low + offset)
                 slopes.append(-1 if block.values is None else len(values))
                 values += [] if block.values is None else [block.values]
             if part.areas is not None:
                 cells.append(part.areas + 1)
-                offsets.append(low + design.offsets[-1])
+                offsets.append(low + design.crossed.offsets[-1])
                 slopes.append(-1)
             ends.append(len(cells))
             low += len(self._table(part))
@@ -121,7 +122,7 @@ class ReplicateTally(Tally):
         key = part.side, part.number
         if key not in self.tables:
             coefficients, effects = (moves[self.sound] for moves in self.moves[key])
-            cells = [part.design.to_cells(moved) for moved in coefficients]
+            cells = [part.design.crossed.to_cells(moved) for moved in coefficients]
             table = np.column_stack([cells, np.zeros(len(cells)), effects]).T
             padded = np.pad(table, [(0, 0), (0, -len(cells) % VECTOR)])
             self.tables[key] = np.ascontiguousarray(padded, dtype=np.float32)
@@ -146,9 +147,8 @@ class ReplicateTally(Tally):
             mine = cells.places.astype(np.uint32), starts, cells.numbers.astype(np.uint32)
             for block in main.design.blocks:
                 columns = block.columns[block.ones].astype(np.uint32)
-                cross_by_rows(
-                    *mine, block.cells, block.starts, columns, block.scaled(slope), gradient
-                )
+                theirs = block.cells, block.starts, columns
+                cross_by_rows(*mine, *theirs, NO_VALUES, block.scaled(slope), gradient)
             if area := side.composite.area:
                 rows, areas = cells.numbers[cells.places], scored.frames[index][area].array.codes
                 self.add_by_area(cells.crossing, index, rows, areas, slope)

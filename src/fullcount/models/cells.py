@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fullcount.arrays import Flags, Floats, Integers
-from fullcount.models.design import cell_numbers, tabulate
+from fullcount.models.blocks import NO_VALUES, cell_numbers
+from fullcount.models.cross_kernels import tabulate
 from fullcount.models.layout import MAX_CELLS
 from fullcount.models.rows import Rows, sums_by
 from fullcount.models.terms import Term
@@ -24,7 +25,7 @@ def shape_of(rows: Rows, term: Term) -> list[int]:
 def outcome_table(rows: Rows, term: Term) -> Floats:
     """The weight of the rows by outcome (0, 1), then by each variable of a categorical term."""
     shape, cells = shape_of(rows, term), cell_numbers(rows, term)
-    sums = [tabulate(cells, prod(shape), amounts) for amounts in rows.by_outcome]
+    sums = [tabulate(cells, prod(shape), amounts, NO_VALUES) for amounts in rows.by_outcome]
     return np.reshape(sums, (2, *shape))
 
 

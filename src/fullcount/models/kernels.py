@@ -1,8 +1,8 @@
-"""The compiled loops over rows.
+"""The compiled sweeps over rows.
 
-A design reaches them as `cells[block, row]`, the row's cell in each block's table, and
-`values[k, row]`, the multiplier of the last `len(values)` blocks. `offsets` says where each
-block's table begins in one long array.
+A design reaches them as `cells[block, row]`, the row's cell in each block's table. The last
+`len(slopes)` blocks are multiplied by `values[slopes[k], row]`. `offsets` says where each block's
+table begins in one long array.
 """
 
 from collections.abc import Callable
@@ -16,11 +16,12 @@ from fullcount.arrays import Floats, Integers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-STRIP = 1024  # rows handled at a time, so that their working arrays stay in the fastest cache
+STRIP = 4096  # rows handled at a time, so that their working arrays stay in the cache
 LANES = 4
 
-_EXP_SERIES = np.array([1 / factorial(power) for power in range(13, -1, -1)])
-_ATANH_SERIES = np.array([1 / power for power in range(33, 0, -2)])
+# Even and odd terms are summed apart, which halves the chain of steps that wait for each other.
+_EXP_SERIES = np.array([[1 / factorial(n), 1 / factorial(n + 1)] for n in range(12, -1, -2)])
+_ATANH_SERIES = np.array([[1 / n, 1 / (n + 2)] for n in range(17, 0, -4)])
 
 
 def compiled(function: Function) -> Function:
@@ -29,11 +30,27 @@ def compiled(function: Function) -> Function:
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc"})
-def _total(values: Floats) -> float:
+def total(values: Floats) -> float:
     result = 0.0
     for i in range(len(values)):
         result += values[i]
     return result
+
+
+@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+def dot(a: Floats, b: Floats) -> float:
+    result = 0.0
+    for i in range(len(a)):
+        result += a[i] * b[i]
+    return result
+
+
+@numba.njit(inline="always")
+def _series(pairs: Floats, x: float) -> float:
+    even, odd = 0.0, 0.0
+    for term in range(len(pairs)):
+        even, odd = even * (x * x) + pairs[term, 0], odd * (x * x) + pairs[term, 1]
+    return even + x * odd
 
 
 @compiled
@@ -52,83 +69,127 @@ def bernoulli(
     loop from using vector instructions.
     """
     for i in range(len(eta)):
-        margin = (eta[i] + shift) * (2.0 * y[i] - 1.0)
-        x = max(-abs(margin), -700.0)
+        x = max(-abs(eta[i] + shift), -700.0)
         k = np.floor(x * 1.4426950408889634 + 0.5)
         x = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
-        e = 0.0
-        for term in range(14):
-            e = e * x + _EXP_SERIES[term]
-        e *= np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
-        s = e / (2.0 + e)
-        series = 0.0
-        for term in range(17):
-            series = series * (s * s) + _ATANH_SERIES[term]
-        likelier = 1.0 / (1.0 + e)
-        miss = e * likelier if margin >= 0.0 else likelier
-        residual[i] = w[i] * miss * (2.0 * y[i] - 1.0)
+        power = np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
+        work[i] = _series(_EXP_SERIES, x) * power
+    for i in range(len(eta)):
+        e, sign = work[i], 2.0 * y[i] - 1.0
+        margin = (eta[i] + shift) * sign
+        # log(1 + e) is 2 atanh(s), plus log 2 if 1 + e is first halved to keep s small.
+        halved = 1.0 if e > 0.41421356237309503 else 0.0
+        below = e + 2.0 + halved
+        inverse = 1.0 / (below * (1.0 + e))
+        s, likelier = (e - halved) * (inverse * (1.0 + e)), inverse * below
+        log = 2.0 * s * _series(_ATANH_SERIES, s * s) + halved * 0.6931471805599453
+        residual[i] = w[i] * sign * (e * likelier if margin >= 0.0 else likelier)
         variance[i] = w[i] * e * likelier * likelier
-        work[i] = w[i] * (min(margin, 0.0) - 2.0 * s * series)
-    return _total(work[: len(eta)])
+        work[i] = w[i] * (min(margin, 0.0) - log)
+    return total(work[: len(eta)])
+
+
+@compiled
+def _four(
+    cells: Integers, offsets: Integers, table: Floats, block: int, low: int
+) -> tuple[Any, ...]:
+    """Four blocks' cells from row `low` on, and their tables. The last block fills any gap.
+
+    A loop that serves several blocks reads each row's sum or amount once, and overlaps their waits.
+    """
+    b, c, d = (
+        min(block + 1, len(cells) - 1),
+        min(block + 2, len(cells) - 1),
+        min(block + 3, len(cells) - 1),
+    )
+    return (
+        (cells[block, low:], cells[b, low:], cells[c, low:], cells[d, low:]),
+        (table[offsets[block] :], table[offsets[b] :], table[offsets[c] :], table[offsets[d] :]),
+    )
 
 
 @compiled
 def gather(
-    cells: Integers, values: Floats, offsets: Integers, table: Floats, low: int, eta: Floats
+    cells: Integers,
+    values: Floats,
+    slopes: Integers,
+    offsets: Integers,
+    table: Floats,
+    low: int,
+    eta: Floats,
 ) -> None:
     """Fill `eta` with the linear predictor of the rows from `low` on."""
-    plain = len(cells) - len(values)
+    plain = len(cells) - len(slopes)
     for start in range(0, len(eta), STRIP):
         out = eta[start : start + STRIP]
         out[:] = 0.0
-        for block in range(len(cells)):
-            part, cell = table[offsets[block] :], cells[block, low + start :]
-            if block < plain:
-                for i in range(len(out)):
-                    out[i] += part[cell[i]]
-            elif offsets[block + 1] - offsets[block] == 1:
-                slope, value = part[0], values[block - plain, low + start :]
+        for block in range(0, plain, 4):
+            (a, b, c, d), (of_a, of_b, of_c, of_d) = _four(
+                cells, offsets, table, block, low + start
+            )
+            for i in range(len(out)):
+                running = out[i] + of_a[a[i]]
+                if block + 1 < plain:
+                    running += of_b[b[i]]
+                if block + 2 < plain:
+                    running += of_c[c[i]]
+                if block + 3 < plain:
+                    running += of_d[d[i]]
+                out[i] = running
+        for block in range(plain, len(cells)):
+            part, value = table[offsets[block] :], values[slopes[block - plain], low + start :]
+            if offsets[block + 1] - offsets[block] == 1:
+                slope = part[0]
                 for i in range(len(out)):
                     out[i] += slope * value[i]
             else:
-                value = values[block - plain, low + start :]
+                cell = cells[block, low + start :]
                 for i in range(len(out)):
                     out[i] += part[cell[i]] * value[i]
 
 
 @compiled
 def scatter(
-    cells: Integers, values: Floats, offsets: Integers, amounts: Floats, low: int, table: Floats
+    cells: Integers,
+    values: Floats,
+    slopes: Integers,
+    offsets: Integers,
+    amounts: Floats,
+    low: int,
+    table: Floats,
 ) -> None:
-    """Add the amounts of the rows from `low` on to their cells.
-
-    Neighbouring rows often share a cell, so the table has `LANES` copies, which they take in turn.
-    """
-    plain, scaled = len(cells) - len(values), np.empty(STRIP)
+    """Add the amounts of the rows from `low` on to their cells."""
+    plain = len(cells) - len(slopes)
     for start in range(0, len(amounts), STRIP):
         amount = amounts[start : start + STRIP]
-        for block in range(len(cells)):
-            add, cell = amount, cells[block, low + start :]
-            if block >= plain:
-                add, value = scaled[: len(amount)], values[block - plain, low + start :]
-                for i in range(len(add)):
-                    add[i] = amount[i] * value[i]
+        for block in range(0, plain, 4):
+            (a, b, c, d), (of_a, of_b, of_c, of_d) = _four(
+                cells, offsets, table, block, low + start
+            )
+            for i in range(len(amount)):
+                add = amount[i]
+                of_a[a[i]] += add
+                if block + 1 < plain:
+                    of_b[b[i]] += add
+                if block + 2 < plain:
+                    of_c[c[i]] += add
+                if block + 3 < plain:
+                    of_d[d[i]] += add
+        for block in range(plain, len(cells)):
+            part, value = table[offsets[block] :], values[slopes[block - plain], low + start :]
             if offsets[block + 1] - offsets[block] == 1:
-                table[offsets[block], 0] += _total(add)
-                continue
-            part = table[offsets[block] :].reshape(-1)
-            for i in range(len(add) // LANES):
-                for lane in range(LANES):
-                    row = LANES * i + lane
-                    part[np.uint64(cell[row]) * np.uint64(LANES) + np.uint64(lane)] += add[row]
-            for row in range(len(add) - len(add) % LANES, len(add)):
-                table[offsets[block] + cell[row], 0] += add[row]
+                part[0] += dot(amount, value)
+            else:
+                cell = cells[block, low + start :]
+                for i in range(len(amount)):
+                    part[cell[i]] += amount[i] * value[i]
 
 
 @compiled
 def logistic_pass(
     cells: Integers,
     values: Floats,
+    slopes: Integers,
     offsets: Integers,
     table: Floats,
     low: int,
@@ -142,65 +203,40 @@ def logistic_pass(
     eta, work, log_likelihood = np.empty(STRIP), np.empty(STRIP), 0.0
     for a in range(0, len(y), STRIP):
         b = min(a + STRIP, len(y))
-        gather(cells, values, offsets, table, low + a, eta[: b - a])
+        gather(cells, values, slopes, offsets, table, low + a, eta[: b - a])
         log_likelihood += bernoulli(
             eta[: b - a], 0.0, y[a:b], w[a:b], residual[a:b], variance[a:b], work
         )
-        scatter(cells, values, offsets, residual[a:b], low + a, sums)
+        scatter(cells, values, slopes, offsets, residual[a:b], low + a, sums)
     return log_likelihood
 
 
 @compiled
-def cross_by_table(
-    cells_a: Integers,
-    starts_a: Integers,
-    columns_a: Integers,
-    cells_b: Integers,
-    starts_b: Integers,
-    columns_b: Integers,
-    w: Floats,
-    out: Floats,
-) -> None:
-    """Add A'WB to `out`: tabulate the weights by both blocks' cells, then sum into columns.
-
-    Cell c of a block has ones in `columns[starts[c]:starts[c + 1]]`.
-    """
-    height, width = len(starts_a) - 1, len(starts_b) - 1
-    table, stride = np.zeros(height * width), np.uint64(width)
-    for i in range(len(w)):
-        table[np.uint64(cells_a[i]) * stride + np.uint64(cells_b[i])] += w[i]
-    half = np.zeros((len(out), width))
-    for cell in range(height):
-        line = table[cell * width : (cell + 1) * width]
-        for k in range(starts_a[cell], starts_a[cell + 1]):
-            into = half[columns_a[k]]
-            for j in range(width):
-                into[j] += line[j]
-    for column in range(len(out)):
-        line, into = half[column], out[column]
-        for cell in range(width):
-            if line[cell] != 0.0:
-                for k in range(starts_b[cell], starts_b[cell + 1]):
-                    into[columns_b[k]] += line[cell]
+def to_cells(counts: Integers, columns: Integers, beta: Floats) -> Floats:
+    """Each cell's sum of coefficients. It has ones in the next `counts[cell]` of `columns`."""
+    table, place = np.zeros(len(counts)), 0
+    for cell in range(len(counts)):
+        for _ in range(counts[cell]):
+            table[cell] += beta[columns[place]]
+            place += 1
+    return table
 
 
 @compiled
-def cross_by_rows(
-    cells_a: Integers,
-    starts_a: Integers,
-    columns_a: Integers,
-    cells_b: Integers,
-    starts_b: Integers,
-    columns_b: Integers,
-    w: Floats,
-    out: Floats,
-) -> None:
-    """Add A'WB to `out` row by row, for blocks whose joint table would outnumber the rows."""
-    for i in range(len(w)):
-        a, b = cells_a[i], cells_b[i]
-        for j in range(starts_a[a], starts_a[a + 1]):
-            for k in range(starts_b[b], starts_b[b + 1]):
-                out[columns_a[j], columns_b[k]] += w[i]
+def to_columns(counts: Integers, columns: Integers, table: Floats, size: int) -> Floats:
+    """The transpose of `to_cells`."""
+    totals, place = np.zeros(size), 0
+    for cell in range(len(counts)):
+        for _ in range(counts[cell]):
+            totals[columns[place]] += table[cell]
+            place += 1
+    return totals
+
+
+@compiled
+def add_digit(cells: Integers, base: int, digits: Integers) -> None:
+    for i in range(len(cells)):
+        cells[i] = cells[i] * base + digits[i]
 
 
 @compiled
@@ -228,8 +264,8 @@ def area_modes(
         log_likelihood, information = 0.0, 0.0
         for _ in range(200):
             log_likelihood = bernoulli(eta[a:b], u, outcome, weight, r, v, skew)
-            information = _total(v)
-            step = (tau * _total(r) - u) / (1.0 + tau * information)
+            information = total(v)
+            step = (tau * total(r) - u) / (1.0 + tau * information)
             if abs(step) < 1e-11:
                 break
             low, high = (u, high) if step > 0.0 else (low, u)
@@ -239,7 +275,7 @@ def area_modes(
         for i in range(len(v)):
             p = outcome[i] - r[i] / max(weight[i], 1e-300)
             skew[i] = v[i] * (1.0 - 2.0 * p)
-        third, spread = _total(skew), tau / (1.0 + tau * information)
+        third, spread = total(skew), tau / (1.0 + tau * information)
         for i in range(len(v)):
             r[i] += 0.5 * spread * (spread * third * v[i] - skew[i])
         modes[area] = u

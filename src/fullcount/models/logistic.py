@@ -1,6 +1,6 @@
 """Maximum likelihood for logistic regression."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from fullcount.models.design import Design
 from fullcount.models.factor import Factor, factorise
 from fullcount.models.layout import Layout
 from fullcount.models.optimiser import Point, Solve, maximise
+from fullcount.models.rows import Rows
 from fullcount.models.separation import Separation, find_separation
 from fullcount.models.terms import Term
 
@@ -76,40 +77,97 @@ class LogisticLikelihood:
         self.weights = design.rows.weights if weights is None else weights
 
     def at(self, parameters: Floats) -> Point:
-        design, y = self.design, self.design.rows.outcome
-        coded = design.cells, design.values, design.offsets, design.to_cells(parameters)
-        residual, variance, lanes = np.empty(len(y)), np.empty(len(y)), design.lanes()
+        rows, swept = self.design.rows, self.design.swept
+        table, sums = swept.to_cells(parameters), swept.tables(len(rows.pieces))
+        residual, variance = np.empty(len(rows)), np.empty(len(rows))
 
         def sweep(index: int) -> float:
-            piece = design.pieces[index]
-            arrays = y[piece], self.weights[piece], residual[piece], variance[piece]
-            return kernels.logistic_pass(*coded, piece.start, *arrays, lanes[index])
+            piece = rows.pieces[index]
+            arrays = rows.outcome[piece], self.weights[piece], residual[piece], variance[piece]
+            return kernels.logistic_pass(*swept.coded, table, piece.start, *arrays, sums[index])
 
-        log_likelihood = sum(design.each(sweep, range(len(design.pieces))))
-        return Point(parameters, log_likelihood, design.to_columns(lanes), residual, variance)
+        log_likelihood = sum(rows.each(sweep, range(len(rows.pieces))))
+        return Point(parameters, log_likelihood, swept.to_columns(sums), residual, variance)
 
     def curvature(self, point: Point) -> Solve:
         return self.factor.renewed(self.design.gram(point.variance)).solve
 
 
+@dataclass(frozen=True, eq=False)
+class Summit:
+    """A logistic fit with its design and each row's residual, from which neighbours start cheaply.
+
+    It is as large as the rows, so few are kept.
+    """
+
+    design: Design
+    fit: Fit
+    point: Point
+
+    @classmethod
+    def of(cls, rows: Rows, fit: Fit) -> "Summit":
+        design = Design(rows, fit.layout)
+        return cls(design, fit, LogisticLikelihood(design).at(fit.beta))
+
+    def border(self, added: Layout) -> tuple[Floats, Floats, Floats]:
+        """For further columns T: their scores, T'WT and T'WX."""
+        design = Design(self.design.rows, added, self.design.block_cells)
+        variance = self.point.variance
+        cross = np.empty((added.size, self.fit.layout.size))
+        for block in design.blocks:
+            cross[block.columns] = self.design.cross(block, variance)
+        return design.totals(self.point.residual), design.gram(variance), cross
+
+    def toward(self, layout: Layout) -> "Summit":
+        """Fit other terms to the same rows, reusing this fit's information where they nest."""
+        rows, fit, old = self.design.rows, self.fit, self.fit.layout
+        likelihood = LogisticLikelihood(Design(rows, layout))
+        added = Layout(rows.variables, set(layout.terms) - set(old.terms), candidates=True)
+        if fit.separation is None and layout.codings.items() <= old.codings.items():
+            kept = old.columns(layout.terms)
+            information = fit.information[np.ix_(kept, kept)]
+            factor = factorise(information, layout.tiers())
+            # Start where the larger model's quadratic approximation puts the smaller one.
+            start = factor.solve(fit.information[kept] @ fit.beta)
+            return _climb(likelihood, likelihood.at(start), information, factor)
+        if fit.separation is not None or layout.codings != old.codings | added.codings:
+            return climb(likelihood.design, fit)
+        scores, own, cross = self.border(added)
+        order = np.argsort(layout.columns([*old.terms, *added.terms]))
+        information = np.block([[fit.information, cross.T], [cross, own]])[np.ix_(order, order)]
+        gradient = np.concatenate([self.point.gradient, scores])[order]
+        point = replace(self.point, parameters=fit.start_for(layout), gradient=gradient)
+        return _climb(likelihood, point, information, factorise(information, layout.tiers()))
+
+
 def fit_logistic(design: Design, start: Fit | None = None) -> Fit:
     """Fit from the overall rate, or from a related fit. Trouble is recorded, not raised."""
+    return climb(design, start).fit
+
+
+def climb(design: Design, start: Fit | None = None) -> Summit:
     rows, layout, likelihood = design.rows, design.layout, LogisticLikelihood(design)
     if start is None:
-        rate = np.clip(np.average(rows.outcome, weights=rows.weights), 1e-6, 1 - 1e-6)
+        rate = np.clip(rows.outcome @ rows.weights / rows.weights.sum(), 1e-6, 1 - 1e-6)
         beta = np.zeros(layout.size)
         beta[0] = np.log(rate / (1 - rate))
-        point, information = likelihood.at(beta), design.gram(rows.weights) * (rate * (1 - rate))
     else:
-        point = likelihood.at(start.start_for(layout))
-        information = design.gram(point.variance)
-    factor = likelihood.factor = factorise(information, layout.tiers())
+        beta = start.start_for(layout)
+    point = likelihood.at(beta)
+    information = design.gram(point.variance)
+    return _climb(likelihood, point, information, factorise(information, layout.tiers()))
+
+
+def _climb(
+    likelihood: LogisticLikelihood, point: Point, information: Floats, factor: Factor
+) -> Summit:
+    design, likelihood.factor = likelihood.design, factor
     if point.parameters[factor.aliased].any():
         point = likelihood.at(factor.solve(information @ point.parameters))
-    best = maximise(likelihood, point, factor.solve, rows.tolerance)
+    best = maximise(likelihood, point, factor.solve, design.rows.tolerance)
     information = design.gram(best.point.variance)
-    return Fit(
-        layout,
+    fit = Fit(
+        design.layout,
         best.point.parameters,
         best.point.log_likelihood,
         information,
@@ -118,3 +176,4 @@ def fit_logistic(design: Design, start: Fit | None = None) -> Fit:
         best.iterations,
         find_separation(design, best, factor.kept),
     )
+    return Summit(design, fit, best.point)

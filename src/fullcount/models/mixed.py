@@ -7,11 +7,11 @@ from scipy.special import expit
 
 from fullcount.arrays import Floats
 from fullcount.models import kernels
-from fullcount.models.design import PIECE, Design
+from fullcount.models.design import Design
 from fullcount.models.factor import Factor
 from fullcount.models.logistic import Fit, LogisticLikelihood
 from fullcount.models.optimiser import Point, Solve, maximise
-from fullcount.models.rows import Rows, sums_by
+from fullcount.models.rows import PIECE, Rows, sums_by
 from fullcount.threads import each
 
 _LOG_VARIANCES = (-30.0, 12.0)

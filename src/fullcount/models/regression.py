@@ -16,7 +16,7 @@ from fullcount.models.mixed import fit_mixed, sandwich
 from fullcount.models.model import Model
 from fullcount.models.rows import Rows
 from fullcount.models.search import Search, Step, removable
-from fullcount.models.term_tests import ScoreTests, likelihood_ratio, wald
+from fullcount.models.term_tests import joint_score_test, likelihood_ratio, wald
 from fullcount.models.terms import (
     MAX_ORDER,
     Formula,
@@ -91,7 +91,7 @@ def term_tests(
                 changed = _sound(rows, search.fit(set(base.terms) ^ {term}, base))
                 smaller, larger = (base, changed) if adding else (changed, base)
                 tests = {
-                    "score": ScoreTests(rows, smaller).joint([term]),
+                    "score": joint_score_test(search.summit(smaller), [term]),
                     "likelihood_ratio": likelihood_ratio(smaller, larger),
                     "wald": wald(larger, term),
                 }

@@ -1,16 +1,22 @@
 """Data coded once, on which every model is fitted."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fullcount import threads
 from fullcount.arrays import Floats, Integers
 from fullcount.models.terms import Term
 from fullcount.models.variables import Variable
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+PIECE = 48 * 1024  # rows that one thread takes at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +53,34 @@ class Rows:
         """The weights where the outcome is 0, and where it is 1; elsewhere zero."""
         ones = self.weights * self.outcome
         return self.weights - ones, ones
+
+    @cached_property
+    def pieces(self) -> list[slice]:
+        return [slice(low, low + PIECE) for low in range(0, len(self), PIECE)]
+
+    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Map over threads, where there are enough rows to repay handing the work over."""
+        if len(self) <= 2 * PIECE:
+            return [function(item) for item in items]
+        return threads.each(function, items)
+
+    @cached_property
+    def _continuous(self) -> tuple[list[Term], Floats]:
+        names = [name for name, variable in self.variables.items() if not variable.levels]
+        matrix = np.array([self.columns[name] for name in names], dtype=np.float64)
+        return [(name,) for name in names], matrix.reshape(len(names), len(self))
+
+    def products(self, slopes: Sequence[Term]) -> tuple[Floats, Integers]:
+        """A matrix, and which of its lines holds each product of continuous variables."""
+        known, matrix = self._continuous
+        if not set(known).issuperset(slopes):
+            known = list(dict.fromkeys(slopes))
+            matrix = np.empty((len(known), len(self)))
+            for line, (first, *others) in zip(matrix, known, strict=True):
+                line[:] = self.columns[first]
+                for name in others:
+                    line *= self.columns[name]
+        return matrix, np.array([known.index(term) for term in slopes], dtype=np.int64)
 
     def term(self, names: Iterable[str]) -> Term:
         """The one spelling of a term: its variables in the order in which they were coded."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from fullcount.models.design import Design
 from fullcount.models.factor import Factor
 from fullcount.models.layout import MAX_CELLS, MAX_COLUMNS, Layout
-from fullcount.models.logistic import Fit, fit_logistic
+from fullcount.models.logistic import Fit, Summit, climb
 from fullcount.models.rows import Rows
-from fullcount.models.term_tests import ChiSquare, ScoreTests, wald
+from fullcount.models.term_tests import ChiSquare, score_tests, wald
 from fullcount.models.terms import Term, name_of, parents
 
 Terms = frozenset[Term]
@@ -54,14 +54,16 @@ class Search:
         self._guesses: dict[Terms, dict[Term, float]] = {}
         self._walds: dict[tuple[Fit, Term], ChiSquare] = {}
         self._variances: dict[Term, Factor] = {}
-        self._tester: ScoreTests | None = None
+        self._summits: dict[Fit, Summit] = {}
         self._margins: Design | None = None
 
     def fit(self, terms: Iterable[Term], start: Fit | None = None) -> Fit:
         key = frozenset(terms)
         if key not in self._fits:
-            design = Design(self.rows, Layout(self.rows.variables, key))
-            self._fits[key] = fit_logistic(design, start)
+            layout = Layout(self.rows.variables, key)
+            near = start and self.summit(start)
+            summit = near.toward(layout) if near else climb(Design(self.rows, layout))
+            self._fits[key] = self._keep(summit).fit
         return self._fits[key]
 
     def weakest(self, fit: Fit, forced: Collection[Term], stay: float) -> Step | None:
@@ -142,7 +144,7 @@ class Search:
     def _best(self, fit: Fit, terms: Collection[Term]) -> Step | None:
         known = self._scores.setdefault(frozenset(fit.terms), {})
         if untested := [term for term in terms if term not in known]:
-            for term, (test, variance) in self._tests(fit).exact(untested).items():
+            for term, (test, variance) in score_tests(self.summit(fit), untested).items():
                 known[term], self._variances[term] = test, variance
         useful = [term for term in terms if known[term].df]
         best = min(useful, key=lambda term: (known[term].log_p, name_of(term)), default=None)
@@ -155,14 +157,18 @@ class Search:
             if self._margins is None or not self._margins.layout.spans.keys() >= set(fresh):
                 layout = Layout(self.rows.variables, self._variances, candidates=True)
                 self._margins = Design(self.rows, layout, block_cells=8192)
-            scores = self._margins.totals(self._tests(fit).point.residual)
+            scores = self._margins.totals(self.summit(fit).point.residual)
             for term in fresh:
                 variance = self._variances[term]
                 statistic = variance.quadratic(scores[self._margins.layout.spans[term]])
                 guesses[term] = ChiSquare(SHORTLIST_MARGIN * statistic, variance.rank).log_p
         return {term: guesses[term] for term in eligible if term in guesses}
 
-    def _tests(self, fit: Fit) -> ScoreTests:
-        if self._tester is None or self._tester.fit is not fit:
-            self._tester = ScoreTests(self.rows, fit)
-        return self._tester
+    def summit(self, fit: Fit) -> Summit:
+        known = fit in self._summits
+        return self._keep(self._summits.pop(fit) if known else Summit.of(self.rows, fit))
+
+    def _keep(self, summit: Summit) -> Summit:
+        """Keep the latest two: a model, and the step from it that may yet be refused."""
+        self._summits = dict([*self._summits.items(), (summit.fit, summit)][-2:])
+        return summit

@@ -58,16 +58,22 @@ class SecondFitter:
     ) -> SecondFit:
         from scipy.optimize import minimize
 
-        sign, weights = 2 * self.rows.outcome - 1, self.rows.weights
-        signed, (lower, upper) = sign * weights, matrix
+        rows, (lower, upper) = self.rows, matrix
+        residual = np.empty(len(rows))
 
         def objective(z: Floats) -> tuple[float, Floats]:
-            main, rest = np.split(start + root @ z, [lower.shape[1]])
-            margin = sign * (lower @ main + upper @ rest)
-            odds = np.exp(-np.maximum(margin, -600))
-            residual = signed * odds / (1 + odds)
-            gradient = np.concatenate([lower.T @ residual, upper.T @ residual])
-            return float(weights @ np.log1p(odds)), -root.T @ gradient
+            parts = zip(matrix, np.split(start + root @ z, [lower.shape[1]]), strict=True)
+            main, rest = rows.each(lambda part: part[0] @ part[1], list(parts))
+
+            def loss(piece: slice) -> float:
+                sign, weights = 2 * rows.outcome[piece] - 1, rows.weights[piece]
+                odds = np.exp(-np.maximum(sign * (main[piece] + rest[piece]), -600))
+                residual[piece] = sign * weights * odds / (1 + odds)
+                return float(weights @ np.log1p(odds))
+
+            value = sum(rows.each(loss, rows.pieces))
+            gradient = rows.each(lambda part: part.T @ residual, [lower, upper])
+            return value, -root.T @ np.concatenate(gradient)
 
         # In these coordinates the gradient is the distance from the maximum in standard errors.
         limit = 1e-4 * np.sqrt(self.rows.tolerance / 1e-11)
@@ -80,7 +86,7 @@ class SecondFitter:
         )
 
     def _stack(self, layout: Layout, terms: tuple[Term, ...]) -> sparse.csc_array:
-        parts = [self._matrix(layout, term) for term in terms]
+        parts = self.rows.each(lambda term: self._matrix(layout, term), terms)
         return sparse.hstack([sparse.csc_array((len(self.rows), 0)), *parts], format="csc")
 
     def _matrix(self, layout: Layout, term: Term) -> sparse.csc_array:

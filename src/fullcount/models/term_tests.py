@@ -8,12 +8,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtrc
 
-from fullcount.arrays import Floats
-from fullcount.models.design import Block, Design
+from fullcount.models.blocks import Block
+from fullcount.models.design import Design
 from fullcount.models.factor import Factor, factorise
 from fullcount.models.layout import Layout
-from fullcount.models.logistic import Fit, LogisticLikelihood
-from fullcount.models.rows import Rows
+from fullcount.models.logistic import Fit, Summit
 from fullcount.models.terms import Term
 
 
@@ -58,50 +57,34 @@ def wald(fit: Fit, term: Term) -> ChiSquare:
     return ChiSquare(covariance.quadratic(beta), len(beta))
 
 
-class ScoreTests:
-    """Score tests for terms that could be added to one fit."""
+def score_tests(summit: Summit, terms: Iterable[Term]) -> dict[Term, tuple[ChiSquare, Factor]]:
+    """The test for adding each term on its own, with the factor of its score's variance."""
+    rows, point = summit.design.rows, summit.point
+    layout = Layout(rows.variables, terms, candidates=True)
+    if not layout.terms:
+        return {}
+    added = Design(rows, layout, summit.design.block_cells)
+    scores = added.totals(point.residual)
 
-    def __init__(self, rows: Rows, fit: Fit) -> None:
-        self.design, self.fit = Design(rows, fit.layout), fit
-        self.point = LogisticLikelihood(self.design).at(fit.beta)
+    def test(block: Block) -> dict[Term, tuple[ChiSquare, Factor]]:
+        own = block.cross(block, block.scaled(point.variance))
+        explained = summit.design.cross(block, point.variance) @ summit.fit.factor.root
+        tests, low = {}, 0
+        for term in block.terms:
+            score = scores[layout.spans[term]]
+            span = slice(low, low := low + len(score))
+            rest = own[span, span] - explained[span] @ explained[span].T
+            factor = factorise(rest, scale=own.diagonal()[span])
+            tests[term] = ChiSquare(factor.quadratic(score), factor.rank), factor
+        return tests
 
-    def exact(self, terms: Iterable[Term]) -> dict[Term, tuple[ChiSquare, Factor]]:
-        """Each term's test, with the factor of its score's variance."""
-        layout = Layout(self.design.rows.variables, terms, candidates=True)
-        if not layout.terms:
-            return {}
-        added = Design(self.design.rows, layout)
-        scores = added.totals(self.point.residual)
+    return {term: one for tests in rows.each(test, added.blocks) for term, one in tests.items()}
 
-        def test(block: Block) -> dict[Term, tuple[ChiSquare, Factor]]:
-            own, explained = self._parts(block)
-            tests, low = {}, 0
-            for term in block.terms:
-                score = scores[layout.spans[term]]
-                span = slice(low, low := low + len(score))
-                rest = own[span, span] - explained[span] @ explained[span].T
-                factor = factorise(rest, scale=own.diagonal()[span])
-                tests[term] = ChiSquare(factor.quadratic(score), factor.rank), factor
-            return tests
 
-        return {
-            term: one for tests in added.each(test, added.blocks) for term, one in tests.items()
-        }
-
-    def joint(self, terms: Iterable[Term]) -> ChiSquare:
-        """One test of several terms together, such as a triple with its parents."""
-        layout = Layout(self.design.rows.variables, terms, candidates=True)
-        added = Design(self.design.rows, layout)
-        own, explained = added.gram(self.point.variance), np.empty((layout.size, self.fit.rank))
-        for block in added.blocks:
-            explained[block.columns] = self._explained(block)
-        factor = factorise(own - explained @ explained.T, layout.tiers(), own.diagonal())
-        return ChiSquare(factor.quadratic(added.totals(self.point.residual)), factor.rank)
-
-    def _parts(self, block: Block) -> tuple[Floats, Floats]:
-        own = block.cross(block, block.scaled(block.scaled(self.point.variance)))
-        return own, self._explained(block)
-
-    def _explained(self, block: Block) -> Floats:
-        """E with E E' = T'WX (X'WX)⁻¹ X'WT."""
-        return self.design.cross(block, self.point.variance) @ self.fit.factor.root
+def joint_score_test(summit: Summit, terms: Iterable[Term]) -> ChiSquare:
+    """One test of several terms together, such as a triple with its parents."""
+    layout = Layout(summit.design.rows.variables, terms, candidates=True)
+    scores, own, cross = summit.border(layout)
+    explained = cross @ summit.fit.factor.root
+    factor = factorise(own - explained @ explained.T, layout.tiers(), own.diagonal())
+    return ChiSquare(factor.quadratic(scores), factor.rank)

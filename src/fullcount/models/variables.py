@@ -13,6 +13,7 @@ from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
 
 MAX_LEVELS = 5_000
+_BATCH = 2**15
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Variable:
     def lookup(self, frame: pd.DataFrame) -> Integers:
         """The code of each row, or -1 for a level that this variable does not have."""
         codes, labels = _factorise(column_of(frame, self.column))
-        return self.codes_of(labels)[codes]
+        return _recoded(codes, self.codes_of(labels), np.int32)
 
     def encode(self, frame: pd.DataFrame) -> Integers | Floats:
         """Each row's code or standardised value. An unseen level is an error."""
@@ -93,12 +94,14 @@ def numbers(frame: pd.DataFrame, name: str) -> Floats:
 def continuous(
     frame: pd.DataFrame, name: str, column: str, power: int = 1, centred: bool = True
 ) -> tuple[Variable, Floats]:
-    values = numbers(frame, column) ** power
+    values = numbers(frame, column)
+    values = values if power == 1 else values**power
     constant = values.min() == values.max()
     centre = float(values[0] if constant else values.mean()) if centred else 0.0
-    values -= centre
-    scale = float(np.sqrt(np.mean(values * values))) or 1.0
-    return Variable(name, column, power=power, centre=centre, scale=scale), values / scale
+    values = values - centre
+    scale = float(np.sqrt(np.einsum("i,i", values, values) / len(values))) or 1.0
+    values /= scale
+    return Variable(name, column, power=power, centre=centre, scale=scale), values
 
 
 def categorical(
@@ -109,7 +112,10 @@ def categorical(
     codes, labels = _factorise(values)
     declared = isinstance(values.dtype, pd.CategoricalDtype)
     seen = np.zeros(len(labels), dtype=bool)
-    seen[codes] = True
+    for low in range(0, len(codes), _BATCH):
+        seen[codes[low : low + _BATCH]] = True
+        if seen.all():
+            break
     present = [label for label, occurs in zip(labels, seen, strict=True) if occurs]
     merged = {label: " + ".join(group) for group in merges for label in group}
     ordered = present if declared else natural_order(present)
@@ -117,7 +123,7 @@ def categorical(
     merged = {label: level for label, level in merged.items() if level in levels}
     variable = Variable(name, name, levels, merged)
     kind: type[np.integer[Any]] = np.uint16 if len(levels) < 2**16 else np.uint32
-    return variable, variable.codes_of(labels).astype(kind).take(codes)
+    return variable, _recoded(codes, variable.codes_of(labels), kind)
 
 
 def with_commonest_reference(variable: Variable, codes: Integers) -> Variable:
@@ -144,6 +150,11 @@ def _factorise(values: pd.Series) -> tuple[Integers, list[str]]:
     if len(codes) and codes.min() < 0:
         raise _gaps(str(values.name), np.count_nonzero(codes < 0), "missing")
     return codes, [_label(value) for value in uniques.tolist()]
+
+
+def _recoded(codes: Integers, table: Integers, kind: type[np.integer[Any]]) -> Integers:
+    same = np.array_equal(table, np.arange(len(table)))
+    return codes.astype(kind) if same else table.astype(kind).take(codes)
 
 
 def _label(value: Any) -> str:

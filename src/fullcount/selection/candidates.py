@@ -10,8 +10,8 @@ import numpy as np
 
 from fullcount.arrays import Flags
 from fullcount.errors import ParameterError
+from fullcount.models.blocks import cell_numbers, pack
 from fullcount.models.cells import shape_of
-from fullcount.models.design import cell_numbers, pack
 from fullcount.models.layout import MAX_CELLS, Layout
 from fullcount.models.rows import Rows
 from fullcount.models.terms import Term, name_of, parents, with_parents

@@ -10,9 +10,9 @@ from fullcount.errors import ParameterError
 from fullcount.models.cells import merged, occupied, outcome_table, pure_cells, shape_of
 from fullcount.models.design import Design
 from fullcount.models.layout import Layout
-from fullcount.models.logistic import Fit, fit_logistic
+from fullcount.models.logistic import Summit, climb
 from fullcount.models.rows import Rows
-from fullcount.models.term_tests import ChiSquare, ScoreTests, likelihood_ratio
+from fullcount.models.term_tests import ChiSquare, likelihood_ratio, score_tests
 from fullcount.models.terms import Term, name_of
 from fullcount.params.search import Checks, Interactions
 from fullcount.selection.candidates import CensusCells, interactions_in, permitted, terms_among
@@ -73,7 +73,7 @@ def screen_interactions(
         rows = merged(sample.rows.only(effects.coding.names))
         folds = [sample.part(effects.folds == fold) for fold in range(effects.folds.max() + 1)]
         describer = Describer(survey, sample.rows, folds)
-        base = fit_logistic(Design(rows, Layout(rows.variables, [(n,) for n in rows.variables])))
+        base = climb(Design(rows, Layout(rows.variables, [(n,) for n in rows.variables])))
         screen = _Screen(rows, base, cells, settings, checks)
         terms = permitted(effects, settings)
         for order in (2, 3):
@@ -101,7 +101,7 @@ def screen_interactions(
 
 class _Screen:
     def __init__(
-        self, rows: Rows, base: Fit, cells: CensusCells, settings: Interactions, checks: Checks
+        self, rows: Rows, base: Summit, cells: CensusCells, settings: Interactions, checks: Checks
     ) -> None:
         self.rows, self.base, self.cells = rows, base, cells
         self.settings, self.checks = settings, checks
@@ -112,7 +112,7 @@ class _Screen:
         if any(self.outcomes[pair].status == POOLED for pair in hierarchy[:-1]):
             return _Outcome(ORPHANED)
         try:
-            layout = Layout(rows.variables, [*self.base.terms, *hierarchy])
+            layout = Layout(rows.variables, [*self.base.fit.terms, *hierarchy])
         except ParameterError:
             return _Outcome(POOLED, TOO_LARGE)
         if all(shape_of(rows, term)) and (
@@ -122,20 +122,22 @@ class _Screen:
         smaller = self.base
         if len(term) == 3:
             smaller = self._fit(Layout(rows.variables, set(layout.terms) - {term}), smaller)
-            if fault := inspect(smaller, self.checks):
+            if fault := inspect(smaller.fit, self.checks):
                 return _Outcome(POOLED, fault.cause)
-            score = ScoreTests(rows, smaller).exact([term])[term][0]
+            score = score_tests(smaller, [term])[term][0]
             if score.p_value > self.settings.triple_screen:
                 return _Outcome(NOT_FITTED, test=score)
-        larger = self._fit(layout, smaller)
+        larger = self._fit(layout, smaller).fit
         if fault := inspect(larger, self.checks):
             return _Outcome(POOLED, fault.cause)
-        test = likelihood_ratio(smaller, larger)
+        test = likelihood_ratio(smaller.fit, larger)
         status = STABLE if test.df else NO_FREEDOM
-        return _Outcome(status, test=test, hierarchy=likelihood_ratio(self.base, larger))
+        return _Outcome(status, test=test, hierarchy=likelihood_ratio(self.base.fit, larger))
 
-    def _fit(self, layout: Layout, start: Fit) -> Fit:
-        return rescued(self.rows, fit_logistic(Design(self.rows, layout), start))
+    def _fit(self, layout: Layout, start: Summit) -> Summit:
+        summit = start.toward(layout)
+        fit = rescued(self.rows, summit.fit)
+        return summit if fit is summit.fit else Summit.of(self.rows, fit)
 
 
 def _check_forced(

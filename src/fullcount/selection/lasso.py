@@ -99,8 +99,6 @@ def prepare(rows: Rows, free: Fit, terms: list[Term]) -> tuple[Penalised, Groups
     moments, information = design.gram(rows.weights / total), whole.information(point)
     groups = make_groups(design.layout, free.terms, moments, information)
     scores = groups.norms(groups.basis.T @ point.gradient[: design.layout.size])
-    # Passes over the rows are quicker with fewer, larger blocks than suit a Gram matrix.
-    whole = Penalised(Design(rows, design.layout, block_cells=8192), rows.weights, free)
     return whole, groups, float(np.max(scores[1:] / groups.strengths[1:], initial=0) / total)
 
 
