@@ -15,7 +15,8 @@ SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools
 FOLDERS = {
     ".".join([package, *file.parent.relative_to(ROOT / folder).parts]): file.parent
     for package, folder in SETUP["package-dir"].items()
-    for file in (ROOT / folder).rglob("*.py")
+    for file in (ROOT / folder).rglob("*")
+    if file.is_file() and "__pycache__" not in file.parts
 }
 
 
