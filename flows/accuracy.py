@@ -72,11 +72,12 @@ def _from_files(run: Run, parameters: Accuracy) -> Stored[Assessment]:
 
 def _from_branch(run: Run, parameters: Accuracy) -> Stored[Assessment]:
     imputation = find_branch(run.workspace, str(parameters.data.imputation), "impute")
+    confusions = run.earlier(imputation, CONFUSION_STAGE, Confusions)
     return run.stage(
         "accuracy",
         assess_imputation,
         report=partial(imputation_accuracy_section, threshold=run.threshold),
-        confusions=run.earlier(imputation, CONFUSION_STAGE, Confusions),
+        confusions=confusions,
         standards=parameters.standards,
         seed=parameters.seed,
     )

@@ -20,6 +20,7 @@ from fullcount.flows.totals import MAIN, REMEDY, check_totals, find_errors, subm
 from fullcount.params.estimation import Estimate
 from fullcount.params.selection import Selection
 from fullcount.reports.estimate import Source, estimate_blocks
+from fullcount.reports.local_models import local_areas
 from fullcount.tables.census import prepare_census
 from fullcount.tables.loading import LoadedSurvey
 from fullcount.tables.prepared import Census, Survey
@@ -101,7 +102,6 @@ class _Steps:
         self.bootstraps: dict[str, Stored[Any]] = {}
         self.results: dict[str, Stored[Errors]] = {}
         data = {role: one.selection.data for role, one in self.frozen.items()}
-        run.threshold = max(run.threshold, *(own.disclosure_threshold for own in data.values()))
         people = [data[role] for role in ("undercoverage", "overcoverage") if role in data]
         if len({" ".join((own.filter or "").split()) for own in people}) > 1:
             raise ParameterError(
@@ -160,8 +160,9 @@ class _Steps:
             weights=True,
             **adjustments,
         )
-        totals = errors.load().totals
-        weights = {"file": totals.weights, "column": "weight", "census_rows": totals.census}
+        # As a path, the file would count as an input, and be missed once the workspace is moved.
+        file, rows = errors.field("totals", "weights"), errors.load().totals.census
+        weights = {"file": file, "column": "weight", "census_rows": rows}
         self.check(f"{role}-weights", contracts.check_census_weights, **weights)
         return errors
 
@@ -206,8 +207,15 @@ def _publish(
     steps: _Steps, factor: float, population: Published, households: Published | None
 ) -> Branch:
     results = {role: stored.load() for role, stored in steps.results.items()}
+    threshold = steps.run.threshold
     sources = [
-        Source(role, one.label, one.composite.load(), steps.censuses[role].load().id)
+        Source(
+            role,
+            one.label,
+            one.composite.load(),
+            steps.censuses[role].load().id,
+            local_areas(one.composite.load(), one.survey.load(), threshold),
+        )
         for role, one in steps.frozen.items()
     ]
     tables = {name or "(nation)": table for name, table in population.totals.tables.items()}
@@ -224,5 +232,5 @@ def _publish(
         for role, errors in results.items()
         if errors.totals.weights
     }
-    blocks = estimate_blocks(population, households, results, sources, factor)
+    blocks = estimate_blocks(population, households, results, sources, factor, threshold)
     return steps.run.publish("Population", [*blocks, steps.check.section()], summary, tables, files)

@@ -26,7 +26,14 @@ from fullcount.params.data import DISCLOSURE_THRESHOLD
 from fullcount.reports.blocks import Block, Section, Text
 from fullcount.reports.html import render_html
 from fullcount.tasks.stage import Job, Report, announce, blocks_of, leave_artifact, progress, stage
-from fullcount.workspace.branches import REPORT, Branch, add_branch, check_name, find_branch
+from fullcount.workspace.branches import (
+    REPORT,
+    Branch,
+    add_branch,
+    check_name,
+    find_branch,
+    threshold_of,
+)
 from fullcount.workspace.content import code_version, library_versions
 from fullcount.workspace.exports import write_tables
 from fullcount.workspace.folder import Workspace, now
@@ -70,7 +77,9 @@ def flow(function: Callable[Arguments, Result]) -> ServedFlow[Arguments, Result]
     taken = inspect.signature(function).parameters
     shared = "".join(f"\n    {key}: {text}" for key, text in _FORM_HELP.items() if key in taken)
     body.__doc__ = f"{summary}\n\nArgs:{shared}{own}"
-    return ServedFlow(body, name=name, description=summary, persist_result=False)
+    # Left unset, these three follow the user's Prefect profile.
+    fixed: dict[str, Any] = {"persist_result": False, "log_prints": False, "retries": 0}
+    return ServedFlow(body, name=name, description=summary, **fixed)
 
 
 @dataclass(frozen=True)
@@ -162,7 +171,11 @@ class Run:
         return Pending(lambda: self._wait(name))
 
     def earlier(self, branch: Branch, stage: str, kind: type[Result]) -> Stored[Result]:
-        """Refer to a result of another branch as it was stored, whatever the code is now."""
+        """Refer to a result of another branch as it was stored, whatever the code is now.
+
+        From here on, the run hides at least what that branch did.
+        """
+        self.threshold = max(self.threshold, threshold_of(self.workspace, branch))
         self._inputs[f"{branch.label}/{stage}"] = id = branch.result_id(stage)
         return Stored(self.workspace, id, kind)
 

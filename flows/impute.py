@@ -87,7 +87,7 @@ def impute(
         estimates = run.stage(
             "tables",
             estimate_tables,
-            partial(sections.tables_section, scheme=scheme),
+            partial(sections.tables_section, scheme=scheme, threshold=run.threshold),
             **done,
             model=model,
             predicted=predicted,

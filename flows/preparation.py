@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from fullcount.data_contracts import coverage as contracts
@@ -39,7 +40,8 @@ def load(run: Run, check: Checkpoints, given: StageArguments) -> Stored[LoadedSu
     check("linked-file", contracts.check_linked_file, source=given.linked)
     if given.census is not None:
         check("census-file", contracts.check_census_file, source=given.census)
-    loaded = run.stage("stage-1-load", load_survey, sections.rows_section, source=given.linked)
+    report = partial(sections.rows_section, threshold=run.threshold)
+    loaded = run.stage("stage-1-load", load_survey, report, source=given.linked)
     check("loaded-survey", contracts.check_loaded_survey, loaded=loaded, source=given.linked)
     return loaded
 
@@ -62,7 +64,7 @@ def prepare(
     census = run.stage(
         "stage-2-census",
         prepare_census,
-        sections.census_section,
+        partial(sections.census_section, threshold=run.threshold),
         source=given.census,
         survey=survey,
     )

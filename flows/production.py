@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from prefect import get_run_logger
 from pydantic import BaseModel
 
-from fullcount.errors import ParameterError
+from fullcount.errors import DamagedError, ParameterError
 from fullcount.flows.accuracy import accuracy
 from fullcount.flows.estimate import estimate
 from fullcount.flows.frame import Run, flow
@@ -23,8 +23,7 @@ from fullcount.params.imputation import Imputation
 from fullcount.params.production import Production, read_production
 from fullcount.params.selection import Selection
 from fullcount.reports.production import release_blocks
-from fullcount.workspace.branches import Branch, find_branch
-from fullcount.workspace.comparison import threshold_of
+from fullcount.workspace.branches import Branch, find_branch, threshold_of
 from fullcount.workspace.folder import DEFAULT_WORKSPACE, Workspace
 from fullcount.workspace.releases import (
     COMMAND,
@@ -75,8 +74,8 @@ def production(
         Run(COMMAND, parameters, workspace, parameters.name, tags=tags) as run,
         _alone(run.workspace, parameters.name),
     ):
-        last = last_release(run.workspace, parameters.name)
-        parts = _Parts(run.workspace, parameters, last)
+        last, warnings = _last(run.workspace, parameters)
+        parts = _Parts(run.workspace, parameters, last, warnings=warnings)
         if parameters.estimates:
             parts.population()
         if isinstance(parameters.imputation, Imputation):
@@ -85,6 +84,20 @@ def production(
             _say(f"Nothing has changed, so {last.branch.label} stands.")
             return Produced(last.branch, False, parts.warnings)
         return Produced(_release(run, parts), True, parts.warnings)
+
+
+def _last(workspace: Workspace, parameters: Production) -> tuple[Release | None, list[str]]:
+    """The last release. If its records are damaged, only a run that freezes nothing can go on."""
+    try:
+        return last_release(workspace, parameters.name), []
+    except DamagedError:
+        damage = f"The last release in {workspace.root / 'branches' / parameters.name} is damaged"
+    if parameters.models == "frozen":
+        raise DamagedError(
+            f"{damage}, so its models are unknown. Restore its {MANIFEST} and branch.json, or set "
+            "`models: reselected`."
+        )
+    return None, [f"{damage}, so this one is not compared with it."]
 
 
 @dataclass
@@ -194,7 +207,7 @@ def _release(run: Run, parts: _Parts) -> Branch:
         "previous": manifest.previous,
         "moved": moved,
     }
-    run.threshold = max(map(threshold_of, parts.branches.values()))
+    run.threshold = max(threshold_of(run.workspace, one) for one in parts.branches.values())
     with run.workspace.scratch() as scratch:
         manifest.write(run.workspace, scratch / MANIFEST)
         files = {role: branch.folder for role, branch in parts.branches.items()}

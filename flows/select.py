@@ -153,7 +153,7 @@ def _describe(
     """Stage 2's tables, simple fits and distances."""
     prepared, effects = survey.load(), parameters.main_effects
     labels = Labels(prepared, filter(None, [*prepared.recipe.predictors, prepared.design.area]))
-    report = partial(outcomes_section, labels=labels)
+    report = partial(outcomes_section, labels=labels, threshold=run.threshold)
     outcomes = run.stage("stage-2-outcomes", outcome_tables, report, survey=survey).load()
     fits = run.stage(
         "stage-2-simple-fits",

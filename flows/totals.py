@@ -24,7 +24,7 @@ from fullcount.flows.preparation import Checkpoints
 from fullcount.params.estimation import Benchmark, Variance
 from fullcount.params.selection import Selection
 from fullcount.reports.blocks import Block
-from fullcount.reports.local_models import local_section, misfits_detail
+from fullcount.reports.local_models import local_areas, local_section, misfits_detail
 from fullcount.reports.totals import totals_section
 from fullcount.reports.variance import variance_detail, variance_section
 from fullcount.tables.prepared import Census, Survey
@@ -108,7 +108,9 @@ def find_totals(
             seed=parameters.seed,
             **shared,
         )
-        found.summary["local_models"] = [one.area for one in remedy.load().composite.local]
+        found.summary["local_models"] = local_areas(
+            remedy.load().composite, survey.load(), run.threshold
+        )
         found.evidence["local_fit"] = misfits.load().tests
         if found.summary["local_models"]:
             composite = remedy.field("composite")
@@ -149,7 +151,7 @@ def find_totals(
         found.evidence |= errors.load().tables_of_parts()
     check_totals(check, "totals", totals)
     final = totals.load()
-    found.answer = [totals_section(final, found.summary.get("local_models", ()))]
+    found.answer = [totals_section(final, found.summary.get("local_models", ()), run.threshold)]
     found.tables = final.tables
     found.summary |= final.summary()
     return found

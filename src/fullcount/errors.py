@@ -25,7 +25,7 @@ class DataError(InputError):
     details: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Leave `details` behind when a task runner sends or records the error."""
+        """Leave `details` behind when Dask sends the error, or Prefect stores it."""
         state = {name: value for name, value in vars(self).items() if name != "details"}
         return type(self), self.args, state
 
@@ -56,3 +56,7 @@ class ConvergenceError(FullcountError):
 
 class StorageError(InputError):
     """A stored result is damaged, or comes from a newer release."""
+
+
+class DamagedError(StorageError):
+    """A record in the workspace cannot be read, whatever the release."""

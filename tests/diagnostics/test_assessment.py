@@ -123,4 +123,4 @@ def test_the_stored_result_names_no_small_domain_in_the_report(stages, tmp_path)
     assert "3 with fewer than 10 respondents are not shown" in page
     assert "<code>absent</code> is skipped" in page
     (poorest,) = (one for one in section.blocks if "poorest fits in b" in getattr(one, "title", ""))
-    assert len(poorest.blocks[0].frame) == 9
+    assert poorest.blocks[0].limit == 9

@@ -1,72 +1,28 @@
 """A marker in identifiers, rare levels and bad values reaches nothing that a command shows."""
 
 import base64
+import html
 import json
 import logging
 import os
 import re
 import shutil
 import sqlite3
+import sys
+import warnings
 from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from estimation_cases import people
+from marked_records import IMPUTATION, MARK, SELECTION, leaks, marked_people, write_marked
 
-MARK = "Quillon"
+from fullcount.workspace.branches import find_branch
+from fullcount.workspace.folder import Workspace
+
 EXAMPLES = Path(str(files("fullcount.params") / "examples"))
-SELECTION = {
-    "exercise": "custom",
-    "data": {"linked": "linked.csv", "census": "census.csv", "outcome": "counted", "id": "id"},
-    "design": {"cluster": "cluster", "area": "area", "household": "household"},
-    "main_effects": {"forced": ["tenure", "age"], "candidates": ["x", "job"], "continuous": ["x"]},
-    "cross_validation": {"folds": 2, "grid": [0.01]},
-    "variance": {"replicates": 10},
-    "domains": [["area"], ["faith"], ["area", "tenure"]],
-}
-IMPUTATION = {
-    "data": {"survey": "sample.csv", "register": "census.csv", "id": "id"},
-    "target": "answer",
-    "predictors": ["tenure", "area"],
-    "subgroup": "job",
-    "design": {"cluster": "cluster", "strata": ["area"]},
-    "domains": [["faith"], ["area", "tenure"]],
-    "methods": {"compare": ["loglinear", "hot_deck"]},
-    "cross_validation": {"folds": 2, "draws": 3},
-    "variance": {"replicates": 4},
-    "accuracy": {"replicates": 50, "imputations": 2},
-}
-
-
-def marked_people():
-    """Every identifier is marked. So is a rare level of each column, and area A1 fits badly."""
-    frame, random = people(4000, areas=5), np.random.default_rng(1)
-    frame["household"] = f"{MARK}-home-" + (frame["id"] // 2).astype(str)
-    for name in ("id", "cluster"):
-        frame[name] = f"{MARK}-{name}-" + frame[name].astype(str)
-    for name in ("job", "faith", "answer"):
-        frame[name] = random.choice([f"{name} a", f"{name} b"], len(frame))
-    failed = (frame["area"] == "A1") & (frame["age"] == "young")
-    frame.loc[failed, "counted"] = (random.random(failed.sum()) < 0.25).astype(int)
-    for start, name in enumerate(("tenure", "faith", "answer")):
-        rows = 40 + 200 * np.arange(8) + start
-        frame.loc[rows, [name, "counted"]] = [[f"{MARK}-{name}", n % 2] for n in range(8)]
-    frame.loc[[7, 8, 9], ["job", "counted"]] = f"{MARK}-job", 1
-    frame.loc[:3, ["area", "cluster"]] = f"{MARK}-area", f"{MARK}-alone"
-    frame.loc[:3, "counted"] = [0, 1, 0, 1]
-    return frame
-
-
-def leaks(text):
-    """Each place where the marker stands, in the text or in a picture embedded in it."""
-    pictures = re.findall(r"svg\+xml;base64,([\w+/=]+)", text)
-    text = " ".join([text, *(base64.b64decode(picture).decode() for picture in pictures)])
-    found = re.finditer(MARK, text, re.IGNORECASE)
-    return [text[max(match.start() - 80, 0) : match.end() + 40] for match in found]
 
 
 class Log(logging.Handler):
@@ -80,32 +36,39 @@ class Log(logging.Handler):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder, frame = tmp_path_factory.mktemp("marked"), marked_people()
-    frame.to_csv(folder / "linked.csv", index=False)
-    census = frame.drop(columns=["counted", "correct", "answer"])
-    census.loc[3990:3992, "area"] = f"{MARK}-unsampled"
-    census.to_csv(folder / "census.csv", index=False)
-    frame[["id", "answer"]][:2000].to_csv(folder / "sample.csv", index=False)
-    for name, parameters in {"select": SELECTION, "impute": IMPUTATION}.items():
-        (folder / f"{name}.yaml").write_text(yaml.safe_dump(parameters))
-    return folder
+    return write_marked(tmp_path_factory.mktemp("marked"))
 
 
 @pytest.fixture(scope="module")
 def run(cli, folder):
-    """Run a command, and fail if the marker is in its output, its log or any page."""
+    """Run a command, and fail if the marker is in its output, its log or any page.
+
+    It fails too if the command turns to an address beyond loopback.
+    """
     import fullcount.flows.frame  # noqa: F401  Importing Prefect resets the log handlers.
 
     log, read = Log(), set()
     loggers = [logging.getLogger(name) for name in ("", "prefect", "fullcount")]
-    workspace = folder / "workspace"
+    workspace, hosts = folder / "workspace", set()
+
+    def watch(event, given):
+        if event in ("socket.connect", "socket.bind") and isinstance(given[1], tuple):
+            hosts.add(given[1][0])
+        elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+            hosts.add(given[0].decode() if isinstance(given[0], bytes) else given[0])
+
+    sys.addaudithook(watch)
 
     def run(*arguments, status=0):
         log.lines.clear()
-        done = cli(*arguments, "--workspace", workspace)
+        hosts.clear()
+        with warnings.catch_warnings(record=True) as warned:
+            done = cli(*arguments, "--workspace", workspace)
         assert done.status == status, done.stderr
+        assert hosts <= {"127.0.0.1", "::1"}
+        log.lines += [str(warning.message) for warning in warned]
         shown = {"stdout": done.stdout, "stderr": done.stderr, "log": "\n".join(log.lines)}
-        for pattern in ("*.html", "branch.json"):
+        for pattern in ("*.html", "branch.json", "manifest.json"):
             new = set(workspace.rglob(pattern)) - read
             shown |= {str(file.relative_to(workspace)): file.read_text() for file in new}
             read.update(new)
@@ -132,6 +95,33 @@ def test_select_with_every_stage(selected):
     assert "faith a" in Path(selected["report"]).read_text()
 
 
+def shown_tables(report, *columns):
+    """The report's tables that start with these columns. What is hidden counts as 0."""
+    for table in re.findall("<table>(.*?)</table>", Path(report).read_text(), re.DOTALL):
+        head, *rows = (re.findall("<t[hd][^>]*>(.*?)</t", row) for row in table.split("<tr>")[1:])
+        if head[: len(columns)] == list(columns):
+            frame = pd.DataFrame(rows, columns=head).map(html.unescape)
+            counts = pd.to_numeric(frame[columns[-1]].str.replace(",", ""), errors="coerce")
+            yield frame.assign(n=counts.fillna(0))
+
+
+def test_no_sum_less_the_shown_counts_is_small(selected):
+    report, census = selected["report"], pd.read_parquet(selected["tables"]["area"])
+    (faiths,), (levels,) = (
+        shown_tables(report, *columns)
+        for columns in (["faith", "census"], ["variable", "level", "rows"])
+    )
+    (fits,) = shown_tables(report, "faith", "respondents")
+    left = [4000 - faiths["n"].sum(), 4000 - fits["n"].sum()]
+    left += list(4000 - levels.groupby("variable")["n"].sum())
+    crossed, local = shown_tables(report, "area", "tenure", "census")
+    for table in (crossed, local):
+        sums = table.groupby("area")["n"].sum().filter(regex="^A")
+        left += list(census.set_index("area")["census"][sums.index] - sums)
+    assert max(left) > 0 and not [rest for rest in left if 0 < rest < 20]
+    assert local["n"].tolist() == crossed["n"][crossed["area"] == "A1"].tolist()
+
+
 def test_estimate(run, folder, selected):
     parameters = {
         "undercoverage": "custom",
@@ -142,6 +132,24 @@ def test_estimate(run, folder, selected):
     (folder / "estimate.yaml").write_text(yaml.safe_dump(parameters))
     run("check", folder / "estimate.yaml")
     run("estimate", folder / "estimate.yaml")
+
+
+def test_an_area_below_the_threshold_is_unnamed_in_all_that_rests_on_it(run, folder, selected):
+    """No area has 801 records, and the later commands are given no threshold of their own."""
+    strict = ["--set", "data.disclosure_threshold=801", "--set", "routes.lasso=false"]
+    done = [run("select", folder / "select.yaml", "--branch", "strict", *strict, "--json")]
+    assert len(done[0].json["local_models"]) == 1
+    assert "A1" in Path(done[0].json["evidence"], "local_fit.csv").read_text()
+    (folder / "strict.yaml").write_text("{undercoverage: strict, domains: [[area]]}")
+    for odds in (1, 2):
+        given = [f"dependence={{odds_ratio: {odds}, response_rate: 0.5}}", "variance.replicates=10"]
+        sets = [word for setting in given for word in ("--set", setting)]
+        done.append(run("estimate", folder / "strict.yaml", "--branch", "both", *sets, "--json"))
+    done.append(run("compare", "both@1", "both@2", "--json"))
+    for one in done:
+        page = Path(one.json["report"]).read_text()
+        assert "Counts below 801" in page
+        assert not leaks(" ".join([page, one.stdout, one.stderr]), r"(?<![\w+/])A[0-4](?![\w+/])")
 
 
 def test_the_pool_and_a_comparison(run, selected):
@@ -169,6 +177,17 @@ def test_impute_and_its_accuracy(run, folder):
         "data: {imputation: imputation}\nstandards: {replicates: 50, imputations: 2}"
     )
     run("accuracy", folder / "imputed.yaml", "--json")
+
+
+def test_releases_and_what_moved_between_them(run, folder):
+    run("production", folder / "release.yaml", "--json")
+    census = pd.read_csv(folder / "census.csv", dtype=str)
+    census.drop(index=[0, 40, 41, *range(100, 400)]).to_csv(folder / "later.csv", index=False)
+    later = ["--set", "estimate.data.census=later.csv", "--set", "models=frozen"]
+    second = run("production", folder / "release.yaml", *later, "--json").json
+    assert second["moved"]["parts"]["estimate"]["domains"]
+    run("production", folder / "release.yaml", *later)
+    run("report", "production", "--json")
 
 
 def test_accuracy(run, folder):
@@ -229,12 +248,47 @@ def test_a_bad_value_is_counted_and_not_shown(run, folder, proxies, command, set
     assert re.search(r"\b[12] ", done.stderr)
 
 
+def recorded_bytes(flow_run):
+    """The size of all that Prefect's database holds of a run, by table."""
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all()
+    file, sizes = Path(os.environ["PREFECT_HOME"], "prefect.db"), {}
+    keys = dict.fromkeys(["flow_run_state", "task_run", "artifact", "log"], "flow_run_id")
+    with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as database:
+        for table, key in {"flow_run": "id", **keys}.items():
+            rows = database.execute(f"select * from {table} where {key} = ?", [flow_run])
+            sizes[table] = len(repr(rows.fetchall()))
+    return sizes
+
+
+def test_prefect_holds_no_more_of_a_larger_census(run, folder, task_runs):
+    """A hundred times the records, with 20,000 domains in place of 200."""
+    small, sizes = pd.read_csv(folder / "census.csv", dtype=str), []
+    for times in (1, 100):
+        census = pd.concat([small] * times, ignore_index=True)
+        census["id"] = f"{MARK}-id-" + census.index.astype(str)
+        census["street"] = "S" + (census.index // 20).astype(str)
+        census.to_parquet(file := folder / f"census-{times:03d}.parquet")
+        sets = ["--set", f"data.census={file}", "--set", "domains=[[street], [street, age]]"]
+        sets += ["--set", "local_fit.most_areas=0"]
+        made = run("select", folder / "select.yaml", "--branch", f"x{times:03d}", *sets, "--json")
+        stages = find_branch(Workspace.open(folder / "workspace"), made.json["branch"]).stages
+        task_runs(made.json["flow_run"], len(stages))
+        sizes.append(recorded_bytes(made.json["flow_run"]))
+    assert made.json["census"] == 400_000
+    assert all(100 < sizes[1][table] < 1.2 * size for table, size in sizes[0].items()), sizes
+    assert sizes[1]["flow_run"] < 5000 and sum(sizes[1].values()) < 100_000, sizes
+
+
 def test_prefect_holds_no_marker_and_only_small_parameters(selected, task_runs):
     """This comes last, so it sees what every run above has left."""
     assert task_runs(selected["flow_run"], expected=15)
     home = Path(os.environ["PREFECT_HOME"])
     for file in filter(Path.is_file, home.rglob("*")):
         assert not leaks(file.read_bytes().decode("latin-1")), file.name
+    failures = [base64.b64decode(file.read_bytes()) for file in home.glob("storage/*")]
+    assert not leaks(b"".join(failures).decode("latin-1"))
     with closing(sqlite3.connect(f"file:{home / 'prefect.db'}?mode=ro", uri=True)) as database:
         sizes = "select max(length(parameters)) from flow_run where name in ('custom', 'child')"
         assert 0 < database.execute(sizes).fetchone()[0] < 5000

@@ -1,6 +1,7 @@
 import base64
 import re
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -8,11 +9,13 @@ import pandas as pd
 import pytest
 
 from fullcount.reports import blocks as b
-from fullcount.reports import drawing
+from fullcount.reports import drawing, local_models
 from fullcount.reports.cells import cells, show
 from fullcount.reports.html import render_html
 from fullcount.reports.markdown import render_markdown
+from fullcount.reports.survey import outcomes_section, rows_section
 from fullcount.workspace.folder import Workspace
+from fullcount.workspace.suppression import hidden_together
 
 LABELS = ["<script>", "$x^$", "_a|b", "![a](b)\x07", "東京"]
 
@@ -34,12 +37,13 @@ def test_a_small_count_is_hidden_with_its_rate_and_a_second_row():
         ["0", "0%"],
         ["hidden", "hidden"],
     ]
+    assert rows(columns={"n": [1, 1, 50, 60]}, counts=["n"])[2:] == [["hidden"], ["60"]]
     assert rows(columns={"n": [10, 9]}, counts=["n"], adds_up=False) == [["10"], ["<10"]]
     assert rows(4, columns={"n": [10, 4]}, counts=["n"]) == [["10"], ["4"]]
 
 
 def test_a_small_remainder_is_hidden():
-    columns = {"people": [100, 200, 300], "counted": [97, 195, 250]}
+    columns = {"people": [100, 200, 300], "counted": [97, 175, 250]}
     shown = rows(columns=columns, counts=["counted"], total="people")
     assert shown == [["100", "hidden"], ["200", "hidden"], ["300", "250"]]
 
@@ -53,6 +57,60 @@ def test_no_small_count_follows_from_a_row_or_a_column(seed):
     assert gone[:, :2][parts < 10].all()
     assert 1 not in gone.sum(axis=0)
     assert 1 not in gone.sum(axis=1)
+
+
+def test_each_group_with_a_known_sum_hides_a_second_row():
+    columns = {"variable": list("aaabbb"), "n": [3, 97, 200, 4, 46, 250]}
+    shown = rows(columns=columns, counts=["n"], within=[["variable"]])
+    assert [n for _, n in shown] == ["<10", "hidden", "200", "<10", "hidden", "250"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_no_small_count_follows_from_all_the_tables_together(seed):
+    """What can be worked out is what lies in the span of the total and the shown rows."""
+    random, shape = np.random.default_rng(seed), (5, 4, 3)
+    people = pd.MultiIndex.from_product(map(range, shape), names=list("abc")).to_frame(index=False)
+    effects = (random.normal(0, 1.5, n)[people[name]] for name, n in zip("abc", shape, strict=True))
+    people = people.assign(n=random.poisson(np.exp(2.5 + sum(effects))))
+    people = people[people["n"] > 0]
+    sums = {
+        by: people.groupby(list(by), as_index=False)["n"].sum() for by in ("a", "b", "ab", "ac")
+    }
+    hidden = hidden_together({by: (t[list(by)], t["n"]) for by, t in sums.items()}, 10)
+    known, small = [np.ones(len(people))], []
+    for by, table in sums.items():
+        inside = (table[list(by)].to_numpy()[:, None] == people[list(by)].to_numpy()).all(axis=2)
+        known += list(inside[~hidden[by]])
+        small += list(inside[table["n"] < 10])
+    rank = np.linalg.matrix_rank(known)
+    assert all(np.linalg.matrix_rank([*known, count]) > rank for count in small)
+    assert small or not any(rows.any() for rows in hidden.values())
+
+
+def test_plots_leave_out_what_their_tables_hide():
+    """With its interval, a rate gives its count, and with that the total gives the small one."""
+    national = pd.DataFrame({"variable": "v", "level": list("abc"), "rows": [4, 100, 200]})
+    national = national.assign(successes=national["rows"] // 2, rate=0.5, weighted_rate=0.5)
+    labels = SimpleNamespace(group=lambda name, levels: levels[0])
+    section = outcomes_section(SimpleNamespace(national=national, by_area=None), labels, 10)
+    (plot,) = (block for block in section.blocks if isinstance(block, b.Plot))
+    assert list(plot.marks[0].y) == ["c"]
+
+
+def test_a_local_rate_times_its_respondents_is_no_small_count():
+    rates = pd.DataFrame({"area": "A", "variable": "v", "level": list("abc"), "respondents": 100})
+    rates = rates.assign(observed=[0.97, 0.7, 0.5], before=0.8, after=0.9)
+    local = SimpleNamespace(area="A", model=SimpleNamespace(terms=["v"]), share=1)
+    _, plot, table = local_models._rates(local, rates, 10)
+    assert [row[4] for row in cells(table, 10).rows] == ["hidden", "hidden", "50.0%"]
+    assert list(plot.marks[0].y) == ["v c"]
+
+
+def test_a_few_rows_left_out_do_not_follow_from_the_account():
+    steps = {"rows_in": [503, 503], "removed": [0, 3], "changed": 0, "rows_out": [503, 500]}
+    loaded = SimpleNamespace(frame=range(500), outcome="y", account=pd.DataFrame(steps))
+    assert "503" in render_markdown([rows_section(loaded, 3)], 3)
+    assert not re.search(r"\b(503|3)\b", render_markdown([rows_section(loaded, 10)], 10))
 
 
 def test_a_long_table_is_cut_and_says_so():

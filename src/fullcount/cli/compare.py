@@ -30,9 +30,9 @@ def compared(workspace: Workspace, branches: Sequence[Branch]) -> Answer:
     """Write the page, and return what the command prints."""
     from fullcount.cli.terminal import printed
     from fullcount.reports.comparison import comparison_blocks, write_comparison
-    from fullcount.workspace.comparison import compare_branches, threshold_of
+    from fullcount.workspace.comparison import compare_branches
 
     comparison = compare_branches(workspace, branches)
     page = write_comparison(workspace, comparison)
-    lines = printed(comparison_blocks(comparison, DOMAINS_SHOWN), threshold_of(branches[0]))
+    lines = printed(comparison_blocks(comparison, DOMAINS_SHOWN), comparison.threshold)
     return Answer({**comparison.answer(), "report": page}, [*lines, f"Comparison  {page}"])

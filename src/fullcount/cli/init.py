@@ -1,6 +1,7 @@
 """`fullcount init`."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -50,12 +51,17 @@ def init(
     files = {key: _from(home, path.resolve()) for key, path in given.items() if path}
     text = parameter_file(guess, files, format.model_dump(exclude_defaults=True), SCHEMA)
     try:
-        with file.open("x", encoding="utf-8") as stream:
-            stream.write(text)
-        (home / SCHEMA).write_text(json.dumps(json_schema("select"), indent=1), encoding="utf-8")
+        file.touch(exist_ok=False)
+        with ExitStack() as undo:
+            undo.callback(file.unlink)  # half a parameter file could pass for a whole one
+            schema = json.dumps(json_schema("select"), indent=1)
+            (home / SCHEMA).write_text(schema, encoding="utf-8")
+            file.write_text(text, encoding="utf-8")
+            undo.pop_all()
     except OSError as fault:
         raise ParameterError(
-            f"{fault.filename} cannot be written: {fault.strerror}. Name a new file with --output."
+            f"{fault.filename or file} cannot be written: {fault.strerror}. "
+            "Name a new file with --output."
         ) from None
     todo = unsettled(guess)
     lines = [

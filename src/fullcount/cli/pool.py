@@ -74,6 +74,7 @@ def cells(
         counts=["zeros", "ones"],
         total="rows",
         reveals=["rate"],
+        within=[[name] for name in frame.index.names if frame.index.nlevels > 1],
         formats={"rate": ".1%"},
         limit=MAX_CELLS_TABULATED,
     )

@@ -20,6 +20,7 @@ from fullcount.reports.blocks import (
     Table,
     Text,
 )
+from fullcount.reports.cells import hidden_rows
 
 MOST_PLOTS = 4
 MOST_TABLES = 12
@@ -80,11 +81,11 @@ def _summary(assessment: Assessment) -> list[Block]:
 
 def _sections(assessment: Assessment, threshold: int) -> list[Block]:
     whole, *others = assessment.findings.values()
-    shares = _shown(whole.shares, threshold)
+    shares = _shown(whole.shares, [], threshold)
     sections: list[Block] = []
     if len(shares):
         sections += [
-            Section("The whole population", _whole(assessment, shares)),
+            Section("The whole population", _whole(assessment, shares, threshold)),
             Section("How good must the classifier be?", _needs(assessment, shares)),
             Section("Remedies", [Text(_REMEDIES), *_estimators(whole, shares)]),
         ]
@@ -92,15 +93,18 @@ def _sections(assessment: Assessment, threshold: int) -> list[Block]:
         sections.append(Section("Change between periods", _changes(whole, shares)))
     if whole.reversals is not None:
         sections.append(Section("Classifiers compared", _comparison(whole, shares)))
-    domains = [_domains(found, _shown(found.shares, threshold)) for found in others]
+    domains = [_domains(found, _shown(found.shares, found.by, threshold)) for found in others]
     return [*sections, *([Section("Domains", domains)] if domains else [])]
 
 
-def _shown(shares: pd.DataFrame, threshold: int) -> pd.DataFrame:
-    """The assessed rows whose labels are common enough to print."""
+def _shown(shares: pd.DataFrame, by: Sequence[str], threshold: int) -> pd.DataFrame:
+    """The assessed rows whose labels are common enough to print, with those to hide marked."""
+    shares = shares.assign(counted=(shares.classified * shares.population).round(6))
+    apart = [key for key in ("classifier", "period") if key in shares]
+    sums = [[*by, *apart], *([[*apart, "class"]] if by else [])]
+    hidden = hidden_rows(Table(shares, counts=["counted"], within=sums), threshold)
     common = (shares.population >= threshold) & (shares.test_records >= threshold)
-    shares = shares[common & shares.bias.notna()]
-    return shares.assign(counted=(shares.classified * shares.population).round(6))
+    return shares.assign(hidden=hidden)[common & shares.bias.notna()]
 
 
 def _table(
@@ -118,6 +122,8 @@ def _table(
         title,
         counts=["counted"],
         reveals=figures,
+        adds_up=False,
+        hidden=rows.hidden,
         formats=_FORMATS,
         limit=60,
         note=note.strip(),
@@ -127,10 +133,12 @@ def _table(
 def _beside(rows: pd.DataFrame, shares: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """Keep the rows whose share is shown, with the smallest classified count behind each."""
     keys = [key for key in (*by, *_KEYS) if key in shares]
-    rows = rows.merge(shares[[*keys, "counted"]], on=keys)
+    shares = shares[[*keys, "counted", "hidden"]]
+    rows = rows.merge(shares, on=keys)
     if "earlier" in rows:
-        before = shares[[*keys, "counted"]].rename(columns={"period": "earlier", "counted": "was"})
-        rows = rows.merge(before, on=[key for key in before if key != "was"])
+        before = shares.rename(columns={"period": "earlier", "counted": "was", "hidden": "hid"})
+        rows = rows.merge(before, on=[key for key in before if key not in ("was", "hid")])
+        rows["hidden"] |= rows.hid
         rows["counted"] = rows.counted.where((rows.counted <= rows.was) | (rows.was == 0), rows.was)
     return rows
 
@@ -140,13 +148,13 @@ def _label(rows: pd.DataFrame, keys: Sequence[str]) -> list[str]:
 
 
 def _bias_plot(rows: pd.DataFrame, by: Sequence[str], title: str) -> Plot:
-    rows = rows.head(40)
+    rows = rows[~rows.hidden].head(40)
     ends = 100 * rows.bias_lower, 100 * rows.bias_upper
-    points = Points(100 * rows.bias, _label(rows, [*by, *_KEYS]), *ends, counts=rows.counted)
+    points = Points(100 * rows.bias, _label(rows, [*by, *_KEYS]), *ends)
     return Plot(title, [Rule(x=0), points], x="percentage points, with 95% bootstrap interval")
 
 
-def _whole(assessment: Assessment, shares: pd.DataFrame) -> list[Block]:
+def _whole(assessment: Assessment, shares: pd.DataFrame, threshold: int) -> list[Block]:
     bases = " and the ".join(map(str, shares.basis.unique()))
     note = (
         f"True shares are the {bases} estimator's. The standard error is that of classification "
@@ -158,16 +166,18 @@ def _whole(assessment: Assessment, shares: pd.DataFrame) -> list[Block]:
     ]
     classes = shares["class"].unique()
     cells = assessment.matrices.filter([*_KEYS, "true", "predicted", "probability", "test_records"])
-    cells = cells[cells.true.isin(classes) & cells.predicted.isin(classes)]
     apart = [key for key in ("classifier", "period") if key in cells]
+    cells = cells.assign(test_records=(cells.probability * cells.test_records).round(6))
+    rates = Table(cells, counts=["test_records"], within=[[*apart, "true"]])
+    cells = cells.assign(hidden=hidden_rows(rates, threshold))
+    cells = cells[cells.true.isin(classes) & cells.predicted.isin(classes)]
     if apart:
         cells = cells.merge(shares[apart].drop_duplicates())
     if "period" in cells:
         cells = cells[cells.period == cells.period.iloc[-1]]
     for _, one in list(cells.groupby(apart or (lambda _: 0), observed=True))[:MOST_PLOTS]:
-        table = one.assign(records=one.probability * one.test_records)
-        table = table.pivot(index="true", columns="predicted", values=["probability", "records"])
-        heat = Heat(table["probability"], "probability", counts=table["records"])
+        table = one.assign(probability=one.probability.mask(one.hidden))
+        heat = Heat(table.pivot(index="true", columns="predicted")["probability"], "probability")
         name = " ".join(["Error matrix", *_label(one.head(1), apart)])
         blocks.append(Plot(name.strip(), [heat], "predicted class", "true class"))
     more = {
@@ -175,12 +185,13 @@ def _whole(assessment: Assessment, shares: pd.DataFrame) -> list[Block]:
         "As counts and ratios": ["count_bias", "count_error", "relative_bias", "cv"],
     }
     tables = [_table(shares, [], columns, title) for title, columns in more.items()]
-    cells = cells.assign(test_records=(cells.probability * cells.test_records).round(6))
     rates = Table(
-        cells.reset_index(drop=True),
+        cells.drop(columns="hidden").reset_index(drop=True),
         "Error matrix",
         counts=["test_records"],
         reveals=["probability"],
+        adds_up=False,
+        hidden=cells.hidden,
         formats=_FORMATS,
         limit=100,
     )
@@ -191,7 +202,9 @@ def _needs(assessment: Assessment, shares: pd.DataFrame) -> list[Block]:
     if "period" in shares:
         shares = shares[shares.period == shares.period.iloc[-1]]
     classes = [
-        rows for _, rows in shares.groupby("class", observed=True) if 0 < rows.true.mean() < 1
+        rows
+        for _, rows in shares[~shares.hidden].groupby("class", observed=True)
+        if 0 < rows.true.mean() < 1
     ]
     # With two classes, the second's plots mirror the first's.
     classes = classes[: 1 if len(shares["class"].cat.categories) == 2 else MOST_PLOTS]

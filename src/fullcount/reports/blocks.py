@@ -57,9 +57,10 @@ class Table:
     `counts` are the columns that count records, and `total` a count of which the others are
     parts, so that a small remainder is caught too. `reveals` are the columns, such as rates, that
     would give a hidden count away. Where `adds_up`, a sum over the rows may be known, so no row
-    is hidden alone. `levels` are the columns of labels from the records: one whose rows have too
-    few records in all, by `total` or else the first of `counts`, goes unnamed. `formats` gives a
-    column's format, such as ".1%".
+    is hidden alone; with `within`, the known sums are those by each of these sets of columns.
+    `hidden` marks rows to hide for another table's sake. `levels` are the columns of labels from
+    the records: one whose rows have too few records in all, by `total` or else the first of
+    `counts`, goes unnamed. `formats` gives a column's format, such as ".1%".
     """
 
     frame: pd.DataFrame
@@ -70,6 +71,8 @@ class Table:
     reveals: Sequence[str] = ()
     levels: Sequence[str] = ()
     adds_up: bool = True
+    within: Sequence[Sequence[str]] = ()
+    hidden: Values = None
     formats: Mapping[str, str] = field(default_factory=dict)
     limit: int = 25
     note: str = ""

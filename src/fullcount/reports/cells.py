@@ -11,6 +11,7 @@ from fullcount.arrays import Flags
 from fullcount.reports.blocks import Table
 from fullcount.tables.disclosure import RARE
 from fullcount.workspace.exports import flattened
+from fullcount.workspace.suppression import hidden_within, too_few
 
 HIDDEN = "hidden"
 ABSENT = "\N{EN DASH}"
@@ -24,12 +25,6 @@ class Cells:
     numeric: list[bool]
     rows: list[list[str]]
     note: str
-
-
-def too_few(counts: Any, threshold: int) -> Flags:
-    """Mark the counts that may not be shown. Zero describes nobody, so it may."""
-    values = np.asarray(counts, dtype=float)
-    return (values > 0) & (values < threshold)
 
 
 def show(value: Any, form: str = "") -> str:
@@ -53,8 +48,7 @@ def show(value: Any, form: str = "") -> str:
 def cells(table: Table, threshold: int) -> Cells:
     """Return the table's text."""
     frame = flattened(table.frame)
-    counts = list(dict.fromkeys([*table.counts, *([table.total] if table.total else [])]))
-    small, hidden = _hide(frame[counts], table, threshold)
+    counts, (wholes, parts) = _counts(table), _hide(table, threshold)
     for name in table.levels:
         sizes = frame.groupby(name, observed=True)[table.total or counts[0]].transform("sum")
         frame[name] = frame[name].astype(object).mask(sizes < threshold, RARE)
@@ -63,10 +57,11 @@ def cells(table: Table, threshold: int) -> Cells:
         name: [show(value, table.formats.get(name) or _form(column)) for value in column]
         for name, column in shown.items()
     }
-    affected = np.flatnonzero((small | hidden)[: len(shown)].any(axis=1))
+    small = too_few(shown[counts].to_numpy(dtype=float, na_value=np.nan), threshold)
+    affected = np.flatnonzero(parts[: len(shown)])
     for row in affected:
         for place, name in enumerate(counts):
-            if small[row, place] or hidden[row, place]:
+            if name != table.total or wholes[row]:
                 columns[name][row] = f"<{threshold}" if small[row, place] else HIDDEN
         for name in table.reveals:
             columns[name][row] = HIDDEN
@@ -83,6 +78,11 @@ def cells(table: Table, threshold: int) -> Cells:
     )
 
 
+def hidden_rows(table: Table, threshold: int) -> Flags:
+    """Mark the rows in which something is hidden. A plot of the table must leave them out."""
+    return _hide(table, threshold)[1]
+
+
 def _form(column: pd.Series) -> str:
     """Give a column of like magnitudes one number of decimals, so that its digits line up."""
     if column.dtype.kind != "f":
@@ -95,27 +95,18 @@ def _form(column: pd.Series) -> str:
     return f",.{decimals}f" if sizes.min() >= 10.0 ** (1 - decimals) else ""
 
 
-def _hide(counts: pd.DataFrame, table: Table, threshold: int) -> tuple[Flags, Flags]:
-    """Return the counts that are small, and those that would reveal a small one."""
-    values = counts.to_numpy(dtype=float, na_value=np.nan)
-    small = too_few(values, threshold)
-    risky = small.any(axis=1)
+def _counts(table: Table) -> list[str]:
+    return list(dict.fromkeys([*table.counts, *([table.total] if table.total else [])]))
+
+
+def _hide(table: Table, threshold: int) -> tuple[Flags, Flags]:
+    """Return the rows whose `total` is hidden, and those whose other counts are."""
+    frame = flattened(table.frame)
+    groups = (table.within or [[]]) if table.adds_up else []
+    values = frame[_counts(table)].to_numpy(dtype=float, na_value=np.nan)
+    wholes = np.zeros(len(frame), bool) if table.hidden is None else np.asarray(table.hidden, bool)
     if table.total:
-        whole = values[:, [counts.columns.get_loc(table.total)]]
-        risky |= too_few(whole - values, threshold).any(axis=1)
-    hidden = np.zeros_like(small)
-    if not risky.any():
-        return small, hidden
-    hidden[risky] = True
-    if table.total:
-        hidden[:, counts.columns.get_loc(table.total)] = False
-    if table.adds_up:
-        for column in range(values.shape[1]):
-            gone = small[:, column] | hidden[:, column]
-            others = np.flatnonzero(~gone & (values[:, column] > 0))
-            if gone.sum() == 1 and len(others):
-                row = others[values[others, column].argmin()]
-                # The rest of that row goes too, or it would give this count back.
-                hidden[row, column] = True
-                hidden[row] |= counts.columns != table.total
-    return small, hidden & ~small
+        whole = frame[[table.total]].to_numpy(dtype=float, na_value=np.nan)
+        wholes = hidden_within(frame, whole, threshold, groups, wholes)
+        values = np.hstack([values, whole - values])
+    return wholes, hidden_within(frame, values, threshold, groups, wholes)

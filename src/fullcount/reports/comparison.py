@@ -28,7 +28,9 @@ def write_comparison(workspace: Workspace, comparison: Comparison) -> Path:
     """Write the page into the workspace, and return its path."""
     labels = [branch.label for branch in comparison.branches]
     byline = f"{', '.join(labels[1:])} against {labels[0]}"
-    page = render_html("Branches compared", comparison_blocks(comparison), byline)
+    page = render_html(
+        "Branches compared", comparison_blocks(comparison), byline, comparison.threshold
+    )
     file = workspace.folder("comparisons") / f"{digest(labels)[:12]}.html"
     workspace.write(file, page)
     return file

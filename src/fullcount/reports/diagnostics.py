@@ -22,7 +22,7 @@ from fullcount.reports.blocks import (
     Table,
     Text,
 )
-from fullcount.reports.cells import too_few
+from fullcount.reports.cells import hidden_rows
 
 TESTS = {
     "pearson": "Pearson",
@@ -81,14 +81,14 @@ def _evidence(assessment: Assessment, threshold: int) -> list[Block]:
     if not folds["dropped"].any():
         folds, dropped = folds.drop(columns="dropped"), ""
     return [
-        *_tests(assessment),
+        *_tests(assessment, threshold),
         *_domains(assessment, threshold),
         *_patterns(assessment),
         Detail("The fixed model in each fold", [Table(folds, formats=_ERRORS, note=dropped)]),
     ]
 
 
-def _tests(assessment: Assessment) -> list[Block]:
+def _tests(assessment: Assessment, threshold: int) -> list[Block]:
     tests, groups = assessment.goodness.tests, assessment.goodness.groups
     shown = tests.assign(p_value=tests["p_value"].where(tests["valid"])).drop(columns="valid")
     note = (
@@ -97,12 +97,13 @@ def _tests(assessment: Assessment) -> list[Block]:
     )
     formats = {"statistic": ",.2f", "df": ",.0f", "p_value": ".4f"}
     counts = groups.round({"size": 0, "observed": 0})
-    fewer = np.minimum(counts["observed"], counts["size"] - counts["observed"])
+    table = Table(counts, counts=["observed"], total="size", reveals=["z"], formats={"z": ".2f"})
+    kept = ~hidden_rows(table, threshold)
     fitted, observed = (groups[name] / groups["size"] for name in ("expected", "observed"))
     plots = [
         Plot(
             "Observed against fitted, by decile of risk",
-            [Line(fitted, fitted, dashed=True), Points(fitted, observed, counts=fewer)],
+            [Line(fitted, fitted, dashed=True), Points(fitted[kept], observed[kept])],
             x="fitted rate",
             y="observed rate",
         )
@@ -133,7 +134,6 @@ def _tests(assessment: Assessment) -> list[Block]:
             note=f"{summary.capitalize()}.",
         )
     )
-    table = Table(counts, counts=["observed"], total="size", reveals=["z"], formats={"z": ".2f"})
     return [
         Table(shown.rename(index=TESTS), "Tests", formats=formats, note=note),
         *plots,
@@ -147,7 +147,8 @@ def _domains(assessment: Assessment, threshold: int) -> list[Block]:
     for inside, outside in zip(assessment.domains, assessment.out_of_fold, strict=True):
         name, table = " by ".join(inside.domain) or "the whole survey", _joined(inside, outside)
         flagged = int(table["flagged"].sum())
-        # A domain too small to disclose is neither named nor drawn.
+        # A domain too small to disclose is neither named nor drawn, but it is part of the sums.
+        table = table.sort_values("respondents", key=lambda n: n < threshold, kind="stable")
         shown = table[table["respondents"] >= threshold]
         note = (
             f"{flagged:,} of {len(table):,} flagged, with a design effect of "
@@ -155,19 +156,24 @@ def _domains(assessment: Assessment, threshold: int) -> list[Block]:
         )
         if small := len(table) - len(shown):
             note += f" {small:,} with fewer than {threshold} respondents are not shown."
-        if len(shown) and len(plots) < DOMAIN_PLOTS:
-            plots.append(_domain_plot(name, shown, note, threshold))
         listed = Table(
-            shown,
+            table,
             f"Flagged in {name}" if flagged else "",
             counts=["zeros"],
             total="respondents",
             reveals=["observed", "fitted", "out_of_fold", "z", "z_out_of_fold"],
             formats=dict.fromkeys(["observed", "fitted", "out_of_fold"], ".1%")
             | dict.fromkeys(["z", "z_out_of_fold"], ".1f"),
-            limit=min(flagged, 50) or 15,
+            within=[[], *([column] for column in inside.domain if len(inside.domain) > 1)],
+            limit=min(flagged or 15, 50, len(shown)),
             note=f"{note} Zeros are the respondents with outcome 0.",
         )
+        hidden = hidden_rows(listed, threshold)[: len(shown)]
+        # Where the table lists every domain, a point that it lacks is known by elimination.
+        drawn = shown[~hidden] if len(shown) == listed.limit else shown
+        if len(drawn) and len(plots) < DOMAIN_PLOTS:
+            as_z = len(drawn) == len(shown) and hidden.any()
+            plots.append(_domain_plot(name, drawn, note, "z" if as_z else "observed"))
         tables.append(listed if flagged else Detail(f"The poorest fits in {name}", [listed]))
     skipped = [
         Text(f"The fit in `{' by '.join(domain)}` is skipped: the survey lacks a column.", "note")
@@ -190,10 +196,8 @@ def _joined(inside: DomainFit, outside: DomainFit) -> pd.DataFrame:
     return table.drop(columns="p_value")
 
 
-def _domain_plot(name: str, table: pd.DataFrame, note: str, threshold: int) -> Plot:
+def _domain_plot(name: str, table: pd.DataFrame, note: str, column: str) -> Plot:
     """Observed against fitted or, where a rate would give a small count away, z against fitted."""
-    fewer = np.minimum(table["zeros"], table["respondents"] - table["zeros"])
-    column = "z" if too_few(fewer, threshold).any() else "observed"
     marks: list[Mark] = [
         Points(part["fitted"], part[column], name="flagged" if flagged else "")
         for flagged in (False, True)

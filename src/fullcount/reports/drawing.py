@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fullcount.reports.blocks import Bars, Density, Heat, Line, Plot, Points, Region, Rule, Series
-from fullcount.reports.cells import too_few
+from fullcount.workspace.suppression import too_few
 
 PALETTE = ("#1f6296", "#d9730d", "#2e8b6a", "#a3418f", "#6b7686", "#b89b12", "#c23b3b", "#56b4e9")
 MAX_LABELS = 60

@@ -27,12 +27,16 @@ _BASES = (
 
 @dataclass(frozen=True)
 class Source:
-    """A branch that an estimate rests on. `id` is the identifier beside its weights."""
+    """A branch that an estimate rests on. `id` is the identifier beside its weights.
+
+    `local_areas` are the areas with local models, as a report may name them.
+    """
 
     role: str
     label: str
     composite: Composite
     id: str | None
+    local_areas: Sequence[str]
 
 
 def estimate_blocks(
@@ -41,10 +45,11 @@ def estimate_blocks(
     errors: Mapping[str, Errors],
     sources: Sequence[Source],
     dependence: float,
+    threshold: int,
 ) -> list[Block]:
     """The population, the households, any adjustments, the models, and the errors."""
     roles = {source.role: source for source in sources}
-    areas = dict.fromkeys(local.area for source in sources for local in source.composite.local)
+    areas = dict.fromkeys(area for source in sources for area in source.local_areas)
     notes = [ASSUMPTIONS, *local_note(list(areas))]
     if "overcoverage" not in roles:
         notes.append(Text("With no `overcoverage` branch, every record counts as correct.", "note"))
@@ -60,16 +65,18 @@ def estimate_blocks(
             "pass the filter. Set `data.id` to keep one."
         )
         notes.append(Text(text, "note"))
-    blocks = [Section("Population", _answer(population, "Population", notes))]
+    blocks = [Section("Population", _answer(population, "Population", notes, threshold))]
     if households is not None:
-        blocks.append(Section("Households", _answer(households, "Households", [])))
+        blocks.append(Section("Households", _answer(households, "Households", [], threshold)))
     if adjustments := _adjustments(errors["undercoverage"].factors, dependence):
         blocks.append(Section("Adjustments", adjustments))
     variances = [variance_section(own, _UNITS[role].capitalize()) for role, own in errors.items()]
     return [*blocks, Section("Models", [_models(sources)]), Section("Standard errors", variances)]
 
 
-def _answer(published: Published, label: str, notes: Sequence[Block]) -> list[Block]:
+def _answer(
+    published: Published, label: str, notes: Sequence[Block], threshold: int
+) -> list[Block]:
     nation, strata = published.nation, " and ".join(published.post_strata)
     figures = [
         Figure(name.replace("_", " ").capitalize(), f"{nation[name]:.2%}", base)
@@ -79,7 +86,7 @@ def _answer(published: Published, label: str, notes: Sequence[Block]) -> list[Bl
         note = f"post-stratified by {strata}" if strata else "with no post-strata"
         figures.append(Figure("Classical estimate", round(classical), note))
     totals = published.totals
-    return [headline(totals, label), Figures(figures), *notes, *totals_blocks(totals)]
+    return [headline(totals, label), Figures(figures), *notes, *totals_blocks(totals, threshold)]
 
 
 def _adjustments(factors: pd.DataFrame | None, dependence: float) -> list[Block]:
@@ -95,7 +102,13 @@ def _adjustments(factors: pd.DataFrame | None, dependence: float) -> list[Block]
         changed = factors[factors["factor"] != 1]
         blocks.append(
             Table(
-                changed, "Benchmarks", counts=["before"], adds_up=False, formats=formats, limit=200
+                changed,
+                "Benchmarks",
+                counts=["before"],
+                reveals=["factor"],
+                adds_up=False,
+                formats=formats,
+                limit=200,
             )
         )
     if blocks:
@@ -111,7 +124,7 @@ def _models(sources: Sequence[Source]) -> Table:
             "branch": source.label,
             "kind": "mixed" if source.composite.main.area else "logistic",
             "terms": " + ".join(source.composite.main.terms),
-            "local models": ", ".join(local.area for local in source.composite.local),
+            "local models": ", ".join(source.local_areas),
         }
         for source in sources
     ]

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from fullcount.arrays import Flags
 from fullcount.imputation.comparison import Comparison
 from fullcount.imputation.completion import Completion
 from fullcount.imputation.records import WHOLE, Records, Scheme
@@ -19,6 +20,7 @@ from fullcount.reports.blocks import (
     Text,
 )
 from fullcount.reports.imputation_methods import title
+from fullcount.workspace.suppression import hidden_together
 
 PLOTTED_DOMAINS = 40
 
@@ -52,7 +54,13 @@ def records_section(records: Records) -> Section:
     ]
     blocks: list[Block] = [
         Text(f"The target is `{scheme.target}`, with {len(scheme.classes)} classes."),
-        Table(pd.DataFrame(lines, columns=["what", "records"]), "Records", limit=200),
+        Table(
+            pd.DataFrame(lines, columns=["what", "records"]),
+            "Records",
+            counts=["records"],
+            adds_up=False,
+            limit=200,
+        ),
         Table(
             pd.DataFrame(variables, columns=["variable", "levels", "role"]), "Variables", limit=200
         ),
@@ -81,7 +89,7 @@ def completion_section(completion: Completion) -> Section:
     return Section("The completed register", blocks)
 
 
-def tables_section(estimates: Estimates, scheme: Scheme) -> Section:
+def tables_section(estimates: Estimates, scheme: Scheme, threshold: int) -> Section:
     text = (
         f"Standard errors add the sampling error of the fit, from {estimates.replicates} refits on "
         f"bootstrap replicates ({estimates.failed} failed), the scatter of the true classes round "
@@ -89,7 +97,10 @@ def tables_section(estimates: Estimates, scheme: Scheme) -> Section:
         f"{estimates.degrees_of_freedom} degrees of freedom."
     )
     blocks: list[Block] = [Text(text)]
-    for name, by in scheme.tables.items():
+    tables = {name: (estimates.tables[name], by) for name, by in scheme.tables.items()}
+    counted = {name: (t[[*by, scheme.target]], t.estimate) for name, (t, by) in tables.items()}
+    for name, hidden in hidden_together(counted, threshold, classes=True).items():
+        by = scheme.tables[name]
         frame = scheme.discreet(estimates.tables[name])
         # A lower limit that was raised to the observed count would give that count away.
         frame["lower"] = frame.lower.where(frame.lower > frame.observed, 0)
@@ -99,17 +110,14 @@ def tables_section(estimates: Estimates, scheme: Scheme) -> Section:
             frame[[*by, scheme.target, *shown]],
             counts=["estimate"],
             reveals=shown[1:],
+            adds_up=False,
+            hidden=hidden,
             formats=dict.fromkeys(shown, ",.0f"),
             limit=250,
         )
         if name == WHOLE:
-            points = Points(
-                frame.estimate,
-                frame[scheme.target],
-                frame.lower,
-                frame.upper,
-                counts=frame.estimate,
-            )
+            kept = frame[~hidden]
+            points = Points(kept.estimate, kept[scheme.target], kept.lower, kept.upper)
             blocks += [
                 Plot("The whole register", [points], x="records"),
                 Detail("The table", [table]),
@@ -118,7 +126,7 @@ def tables_section(estimates: Estimates, scheme: Scheme) -> Section:
             blocks.append(
                 Section(
                     f"By {' and '.join(by)}",
-                    [*_shares(frame, by, scheme), Detail("The table", [table])],
+                    [*_shares(frame, by, scheme, hidden), Detail("The table", [table])],
                 )
             )
     note = (
@@ -132,12 +140,13 @@ def tables_section(estimates: Estimates, scheme: Scheme) -> Section:
     return Section("Tables", blocks)
 
 
-def _shares(frame: pd.DataFrame, by: list[str], scheme: Scheme) -> list[Block]:
+def _shares(frame: pd.DataFrame, by: list[str], scheme: Scheme, hidden: Flags) -> list[Block]:
     size = len(scheme.classes)
     if len(frame) > PLOTTED_DOMAINS * size:
         return []
     domains = [", ".join(row) for row in frame[by].to_numpy()[::size]]
     counts = frame.estimate.to_numpy().reshape(-1, size)
     shares = pd.DataFrame(counts, domains, list(frame[scheme.target][:size]))
-    heat = Heat(shares.div(shares.sum(axis=1), axis=0), "share of the domain", counts=counts)
+    shares = shares.div(shares.sum(axis=1), axis=0).mask(hidden.reshape(-1, size))
+    heat = Heat(shares, "share of the domain")
     return [Plot(f"The distribution of {scheme.target}", [heat], wide=True)]

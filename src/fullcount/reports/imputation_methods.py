@@ -124,7 +124,7 @@ def _by_domain(comparison: Comparison) -> list[Block]:
             own.sort_values("domain", kind="stable")[["domain", "method", "records", *measures]],
             counts=["records"],
             reveals=measures,
-            adds_up=False,
+            within=[["method"]],
             formats=_PERCENT,
             limit=200,
             note="Means over the folds. A small domain has a high noise floor.",
@@ -141,7 +141,8 @@ def _contributions(parts: pd.DataFrame, domain: str) -> Table:
     methods, total, size = list(wide), wide.sum(), wide.abs().mean()
     wide.loc["KL: the sum"], wide.loc["mean absolute contribution"] = total, size
     records = parts.groupby("class").records.first()
-    wide.insert(0, "test records", records.reindex(wide.index, fill_value=records.sum()))
+    # The domain's size is left to the table of domains, which may have to hide it.
+    wide.insert(0, "test records", records.reindex(wide.index))
     return Table(
         wide,
         f"Each class's contribution to {UNIT}: {domain}",

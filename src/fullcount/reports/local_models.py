@@ -2,11 +2,17 @@
 
 import pandas as pd
 
+from fullcount.arrays import Flags
 from fullcount.diagnostics.local_fit import Misfits
 from fullcount.diagnostics.local_models import LocalRemedy
-from fullcount.estimation.composite import LocalModel
+from fullcount.estimation.composite import Composite, LocalModel
 from fullcount.estimation.totals import Totals
 from fullcount.reports.blocks import Block, Detail, Plot, Points, Section, Table, Text
+from fullcount.reports.cells import hidden_rows
+from fullcount.reports.totals import hidden_domains
+from fullcount.tables.prepared import Survey
+
+UNNAMED = "(a very small area)"
 
 _HISTORY = {
     "kept": "The main model stays as it was.",
@@ -16,6 +22,14 @@ _HISTORY = {
 }
 
 
+def local_areas(composite: Composite, survey: Survey, threshold: int) -> list[str]:
+    """The areas with local models, of which those with too few respondents go unnamed."""
+    if not composite.local:
+        return []
+    sizes = survey.frame[composite.area].value_counts()
+    return [one.area if sizes[one.area] >= threshold else UNNAMED for one in composite.local]
+
+
 def misfits_detail(misfits: Misfits) -> Detail:
     """Each area's worst test."""
     table = Table(
@@ -23,7 +37,6 @@ def misfits_detail(misfits: Misfits) -> Detail:
         counts=["respondents"],
         reveals=["statistic", "p_value"],
         levels=["area"],
-        adds_up=False,
         formats={"p_value": ".1e"},
         note="The tests are against the main effects. An area is flagged at a p-value below "
         f"{misfits.limit:.1e}, if the chosen model does not fit it either.",
@@ -68,11 +81,16 @@ def local_section(
         blocks.append(Text(_main_model(misfits, remedy)))
         if before and after:
             blocks.append(Text(f"The total goes from {before.total:,.0f} to {after.total:,.0f}."))
+    hidden = hidden_domains(after, threshold) if after and composite.local else {}
     for local in composite.local:
-        changes = (
-            _changes(str(composite.area), local.area, before, after) if before and after else []
-        )
-        blocks.append(Section(local.area, [*_rates(local, remedy.rates), *changes]))
+        if sizes[local.area] < threshold:
+            text = "A very small area has a local model. `evidence/local_fit.csv` names it."
+            blocks.append(Text(text, "note"))
+            continue
+        evidence = _rates(local, remedy.rates, threshold)
+        if before and after:
+            evidence += _changes(str(composite.area), local.area, before, after, hidden)
+        blocks.append(Section(local.area, evidence))
     return Section(title, [*blocks, misfits_detail(misfits)])
 
 
@@ -88,42 +106,50 @@ def _main_model(misfits: Misfits, remedy: LocalRemedy) -> str:
     )
 
 
-def _rates(local: LocalModel, rates: pd.DataFrame) -> list[Block]:
+def _rates(local: LocalModel, rates: pd.DataFrame, threshold: int) -> list[Block]:
     own, fitted = rates[rates["area"] == local.area], ["observed", "before", "after"]
+    own = own.drop(columns="area")
+    own.insert(3, "zeros", (own["respondents"] * (1 - own["observed"])).round())
+    table = Table(
+        own,
+        counts=["zeros"],
+        total="respondents",
+        reveals=fitted,
+        levels=["level"],
+        within=[["variable"]],
+        formats=dict.fromkeys(fitted, ".1%"),
+        note="Zeros are the respondents with outcome 0, as the weighted rate has them.",
+    )
+    own = own[~hidden_rows(table, threshold)]
     labels = (own["variable"] + " " + own["level"]).str.strip().str.slice(0, 40)
-    marks = [
-        Points(100 * own[name], labels, name=name, counts=own["respondents"]) for name in fitted
-    ]
+    marks = [Points(100 * own[name], labels, name=name) for name in fitted]
     terms = " + ".join(local.model.terms) or "one common rate"
     return [
         Text(f"The local model is `{terms}`, and has {local.share:.0%} of the composite's weight."),
-        Plot("Rates in the survey", marks, x="%", wide=True),
-        Table(
-            own.drop(columns="area"),
-            counts=["respondents"],
-            reveals=fitted,
-            levels=["level"],
-            formats=dict.fromkeys(fitted, ".1%"),
-        ),
+        *([Plot("Rates in the survey", marks, x="%", wide=True)] if len(own) else []),
+        table,
     ]
 
 
-def _changes(column: str, area: str, before: Totals, after: Totals) -> list[Block]:
+def _changes(
+    column: str, area: str, before: Totals, after: Totals, hidden: dict[str, Flags]
+) -> list[Block]:
     blocks: list[Block] = []
     for name, domain in after.domains.items():
         if column in domain:
             table = after.tables[name][[*domain, "census"]].assign(
                 before=before.tables[name]["estimate"], after=after.tables[name]["estimate"]
             )
-            amounts = dict.fromkeys(["before", "after"], ",.0f")
-            title, own = f"Totals by {' and '.join(domain)}", table[table[column] == area]
+            amounts, own = dict.fromkeys(["before", "after"], ",.0f"), table[column] == area
             blocks.append(
                 Table(
-                    own,
-                    title,
+                    table[own],
+                    f"Totals by {' and '.join(domain)}",
                     counts=["census"],
                     reveals=[*amounts],
                     levels=domain,
+                    adds_up=False,
+                    hidden=hidden[name][own],
                     formats=amounts,
                 )
             )

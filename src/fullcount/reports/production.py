@@ -45,7 +45,7 @@ def _figures(manifest: Manifest) -> list[Figure]:
 
 def _moved(manifest: Manifest, moves: Mapping[str, Move]) -> list[Block]:
     if manifest.previous is None:
-        return [Text("This is the first release.")]
+        return [Text("There is no earlier release to compare it with.")]
     same = [role for role in manifest.parts if role not in moves]
     blocks: list[Block] = [
         Text(f"The same as in {manifest.previous}: {', '.join(same) or 'none'}.")

@@ -19,6 +19,7 @@ from fullcount.reports.blocks import (
     Table,
     Text,
 )
+from fullcount.reports.cells import hidden_rows
 
 MOST_PLOTS = 6
 _SHARES = ("share", "standard_error", "lower", "upper")
@@ -86,7 +87,15 @@ def screening_section(screening: Screening) -> Section:
 
 
 def _common(rows: pd.DataFrame, by: Sequence[str], result: Augmented) -> pd.DataFrame:
-    """Leave out the levels and domains that are too rare to name."""
+    """Leave out the levels and domains that are too rare to name, and mark the rows to hide.
+
+    An answer's shares add up to one, so a level that is left out takes another with it.
+    """
+    keys = rows.columns.drop(["estimator", "records", "flag", *_SHARES], errors="ignore").tolist()
+    sums = [[key for key in keys if key != "level"], *([["answer", "level"]] if by else [])]
+    wide = rows.pivot_table("records", keys, "estimator", "sum", observed=True, sort=False)
+    hidden = hidden_rows(Table(wide, counts=list(map(str, wide)), within=sums), result.threshold)
+    rows = rows.merge(wide.index.to_frame(index=False).assign(hidden=hidden))
     whole = result.estimates[WHOLE]
     named = whole[(whole.estimator == "augmented") & (whole.records >= result.threshold)]
     rows = rows.merge(named[["answer", "level"]])
@@ -112,10 +121,12 @@ def _table(rows: pd.DataFrame, title: str = "", note: str = "") -> Table:
             figures[f"\N{PLUS-MINUS SIGN} {name}"] = part.standard_error.to_numpy()
     flags = groups.flag.agg(lambda flags: ", ".join(dict.fromkeys(filter(None, flags))))
     return Table(
-        wide.assign(**figures, flag=flags.to_numpy()),
+        wide.drop(columns="hidden").assign(**figures, flag=flags.to_numpy()),
         title,
         counts=["records", *(["accepted"] if "accepted" in wide else [])],
         reveals=list(figures),
+        adds_up=False,
+        hidden=wide.hidden,
         formats=dict.fromkeys(figures, ".1%") | dict.fromkeys(("threshold", "proxy_weight"), "g"),
         limit=60,
         note=note,
@@ -137,7 +148,7 @@ def _estimates(result: Augmented) -> list[Block]:
             "`variables.<name>.collapse`, or have more subjects answer for themselves."
         )
         blocks.append(Text(text, "warning"))
-    for answer, rows in list(whole.groupby("answer", sort=False))[:MOST_PLOTS]:
+    for answer, rows in list(whole[~whole.hidden].groupby("answer", sort=False))[:MOST_PLOTS]:
         marks = [
             Points(
                 100 * p.share,
@@ -145,7 +156,6 @@ def _estimates(result: Augmented) -> list[Block]:
                 100 * p.lower,
                 100 * p.upper,
                 name=str(name),
-                counts=p.records,
             )
             for name, p in rows.groupby("estimator", observed=True)
         ]

@@ -5,19 +5,22 @@ from collections.abc import Mapping
 import pandas as pd
 
 from fullcount.reports.blocks import Block, Detail, Heat, Plot, Points, Rule, Section, Table, Text
+from fullcount.reports.cells import hidden_rows
 from fullcount.selection.sample import Labels
 from fullcount.selection.simple_fits import SimpleFits
 from fullcount.tables.loading import LoadedSurvey
 from fullcount.tables.outcomes import OutcomeTables
 from fullcount.tables.prepared import Census, Survey
+from fullcount.workspace.suppression import too_few
 
 PLOTTED_LEVELS = 40
 PLOTTED_VARIABLES = 8
 
 
-def rows_section(loaded: LoadedSurvey) -> Section:
+def rows_section(loaded: LoadedSurvey, threshold: int) -> Section:
     text = f"{len(loaded.frame):,} rows are modelled. The outcome is `{loaded.outcome}`."
-    return Section("Stage 1: rows", [Text(text), _account(loaded.account, "The linked survey")])
+    account = _account(loaded.account, "The linked survey", threshold)
+    return Section("Stage 1: rows", [Text(text), account])
 
 
 def recipe_section(survey: Survey) -> Section:
@@ -39,28 +42,35 @@ def recipe_section(survey: Survey) -> Section:
     return Section("Stage 2: variables", [*blocks, *_recoded(survey.recoded)])
 
 
-def census_section(census: Census) -> Section:
-    account = [] if census.account is None else [_account(census.account, "The census")]
+def census_section(census: Census, threshold: int) -> Section:
+    account = [] if census.account is None else [_account(census.account, "The census", threshold)]
     text = Text(f"{census.rows:,} census records are coded by the survey's recipe.")
     return Section("Stage 2: the census", [text, *account, *_recoded(census.recoded)])
 
 
-def outcomes_section(tables: OutcomeTables, labels: Labels) -> Section:
+def outcomes_section(tables: OutcomeTables, labels: Labels, threshold: int) -> Section:
     national = tables.national[tables.national["rows"] > 0]
     shown = [labels.group(name, [level]) for name, level in national[["variable", "level"]].values]
     national = national.assign(level=shown)
+    table = Table(
+        national,
+        counts=["successes"],
+        total="rows",
+        reveals=["rate", "weighted_rate"],
+        within=[["variable"]],
+        limit=300,
+    )
+    national = national.assign(hidden=hidden_rows(table, threshold))
     plots: list[Block] = []
     for name, part in national.groupby("variable", sort=False):
-        spread = 2 * (part["rate"] * (1 - part["rate"]) / part["rows"]) ** 0.5
         overall = Rule(x=part["successes"].sum() / part["rows"].sum(), name="overall")
-        limits = (part["rate"] - spread).clip(lower=0), (part["rate"] + spread).clip(upper=1)
-        points = Points(part["rate"], part["level"], *limits, counts=_rarer(part))
-        if len(part) <= PLOTTED_LEVELS:
+        own = part[~part["hidden"]]
+        spread = 2 * (own["rate"] * (1 - own["rate"]) / own["rows"]) ** 0.5
+        limits = (own["rate"] - spread).clip(lower=0), (own["rate"] + spread).clip(upper=1)
+        points = Points(own["rate"], own["level"], *limits)
+        if len(own) and len(part) <= PLOTTED_LEVELS:
             plots.append(Plot(str(name), [points, overall], x="share with outcome 1"))
     text = "The outcome's rate by level, with two binomial standard errors on each side."
-    table = Table(
-        national, counts=["successes"], total="rows", reveals=["rate", "weighted_rate"], limit=300
-    )
     blocks: list[Block] = [Text(text), *plots[:PLOTTED_VARIABLES]]
     if rest := plots[PLOTTED_VARIABLES:]:
         blocks.append(Detail("The other variables", rest[: 3 * PLOTTED_VARIABLES]))
@@ -99,8 +109,11 @@ def checkpoints_section(passed: Mapping[str, tuple[str, int]]) -> Section:
     return Section("Checkpoints", [Table(table, limit=100)])
 
 
-def _account(account: pd.DataFrame, title: str) -> Table:
-    return Table(account, title, note="Every row that came in is accounted for.")
+def _account(account: pd.DataFrame, title: str, threshold: int) -> Table:
+    if too_few(account["removed"], threshold).any():
+        account = account.drop(columns=["rows_in", "rows_out"])
+    note = "Every row that came in is accounted for."
+    return Table(account, title, counts=["removed", "changed"], adds_up=False, note=note)
 
 
 def _recoded(recoded: pd.DataFrame | None) -> list[Block]:

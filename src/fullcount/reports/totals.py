@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fullcount.arrays import Flags
 from fullcount.estimation.totals import Totals
 from fullcount.estimation.weights import Spread
+from fullcount.params.data import DISCLOSURE_THRESHOLD
 from fullcount.reports.blocks import (
     Block,
     Density,
@@ -22,10 +24,13 @@ from fullcount.reports.blocks import (
     Table,
     Text,
 )
+from fullcount.workspace.suppression import hidden_together
 
 MAX_LABELLED = 40
 MAX_POINTS = 2_000
 ROWS_IN_VIEW = 6
+
+_MAIN = ("estimate", "standard_error", "lower", "upper", "classical", "classical_standard_error")
 
 ASSUMPTIONS = Text(
     "These totals assume that, given the model's variables, the census and the survey miss people "
@@ -36,10 +41,12 @@ ASSUMPTIONS = Text(
 )
 
 
-def totals_section(totals: Totals, local_areas: Sequence[str] = ()) -> Section:
+def totals_section(
+    totals: Totals, local_areas: Sequence[str] = (), threshold: int = DISCLOSURE_THRESHOLD
+) -> Section:
     """The answer first, then the evidence."""
     notes = [ASSUMPTIONS, *local_note(local_areas)]
-    return Section("Totals", [headline(totals), *notes, *totals_blocks(totals)])
+    return Section("Totals", [headline(totals), *notes, *totals_blocks(totals, threshold)])
 
 
 def local_note(areas: Sequence[str]) -> list[Text]:
@@ -66,15 +73,15 @@ def headline(totals: Totals, label: str = "Estimate") -> Figures:
     return Figures(figures)
 
 
-def totals_blocks(totals: Totals) -> list[Block]:
+def totals_blocks(totals: Totals, threshold: int) -> list[Block]:
     """The warnings and the first domain in view, with the other domains and the weights folded."""
     blocks: list[Block] = []
     if totals.unsampled_areas:
         blocks.append(
             Text(
                 f"The survey did not reach {len(totals.unsampled_areas):,} of the areas. They stay "
-                "in the totals, with the probability averaged over the area effect. The tables "
-                "count their records in `unsampled`.",
+                "in the totals, with the probability averaged over the area effect. The files in "
+                "`tables` count their records in `unsampled`.",
                 "warning",
             )
         )
@@ -95,40 +102,69 @@ def totals_blocks(totals: Totals) -> list[Block]:
                 "warning",
             )
         )
-    domains = {name: domain for name, domain in totals.domains.items() if domain}
-    for number, (name, domain) in enumerate(domains.items()):
-        title, (plot, table) = f"By {' and '.join(domain)}", _domain(totals.tables[name], domain)
+    for number, (name, hidden) in enumerate(hidden_domains(totals, threshold).items()):
+        domain = totals.domains[name]
+        title, frame = f"By {' and '.join(domain)}", totals.tables[name]
+        plot, (table, *rest) = _plot(frame[~hidden], domain), _tables(frame, domain, hidden)
+        errors = [Detail("The census's errors", rest)] if rest else []
         if number:
-            blocks.append(Detail(title, [plot, table]))
-        elif len(table.frame) <= ROWS_IN_VIEW:
-            blocks.append(Section(title, [plot, table]))
+            blocks.append(Detail(title, [plot, table, *errors]))
+        elif len(frame) <= ROWS_IN_VIEW:
+            blocks.append(Section(title, [plot, table, *errors]))
         else:
             short = replace(table, limit=ROWS_IN_VIEW)
-            blocks.append(Section(title, [plot, short, Detail("More rows", [table])]))
+            blocks.append(Section(title, [plot, short, Detail("More rows", [table]), *errors]))
     return [*blocks, Detail("The weights", _weights(totals.spread))]
 
 
-def _domain(table: pd.DataFrame, domain: list[str]) -> tuple[Plot, Table]:
-    shown = table.dropna(axis=1, how="all")
-    amounts = [name for name in shown if name not in (*domain, "census")]
-    counted = [name for name in amounts if shown[name].dtype.kind in "if" and "rate" not in name]
-    formats = {name: ",.0f" if name in counted else ".2%" for name in amounts}
+def hidden_domains(totals: Totals, threshold: int) -> dict[str, Flags]:
+    """The rows that a report hides in each table but the nation's."""
+    tables = {
+        name: (totals.tables[name][domain], totals.tables[name]["census"])
+        for name, domain in totals.domains.items()
+        if domain
+    }
+    return hidden_together(tables, threshold)
+
+
+def _tables(frame: pd.DataFrame, domain: list[str], hidden: Flags) -> list[Table]:
+    """The totals and, apart so that each fits the page, an estimate's measures of error."""
+    frame = frame.dropna(axis=1, how="all")
+    main = [name for name in _MAIN if name in frame]
+    errors = [name for name in frame if name not in (*domain, *main, "census", "unsampled")]
+    tables = []
+    for amounts in filter(None, [main, errors]):
+        formats = {name.replace("_", " "): ".2%" if "rate" in name else ",.0f" for name in amounts}
+        shown = frame[[*domain, "census", *amounts]].set_axis([*domain, "census", *formats], axis=1)
+        if not tables and "unsampled" in frame:
+            # As a count, it could be that of one small area.
+            sampled = frame["unsampled"] < frame["census"]
+            shown = shown if sampled[~hidden].all() else shown.assign(sampled=sampled)
+        tables.append(
+            Table(
+                shown,
+                counts=["census"],
+                reveals=list(formats),
+                levels=domain,
+                adds_up=False,
+                hidden=hidden,
+                formats=formats,
+                limit=40,
+            )
+        )
+    return tables
+
+
+def _plot(table: pd.DataFrame, domain: list[str]) -> Plot:
     counts = table["census"]
     ratio, lower, upper = (100 * (table[n] / counts - 1) for n in ("estimate", "lower", "upper"))
     limits = {"lower": lower, "upper": upper} if lower.notna().any() else {}
     title, axis = "What the estimate adds to the count", "% of the census count"
     if len(table) <= MAX_LABELLED:
-        labels = table[domain].agg(", ".join, axis=1)
-        plot = Plot(title, [Points(ratio, labels, counts=counts, **limits), Rule(x=0)], x=axis)
-    else:
-        few = len(table) <= MAX_POINTS
-        sizes = np.log10(counts)
-        mark = Points(sizes, ratio, counts=counts) if few else Density(sizes, ratio)
-        plot = Plot(title, [mark, Rule(y=0)], x="census count (log10)", y=axis)
-    listed = Table(
-        shown, counts=["census"], reveals=amounts, levels=domain, formats=formats, limit=40
-    )
-    return plot, listed
+        labels = [", ".join(row) for row in table[domain].to_numpy()]
+        return Plot(title, [Points(ratio, labels, **limits), Rule(x=0)], x=axis)
+    mark = (Points if len(table) <= MAX_POINTS else Density)(np.log10(counts), ratio)
+    return Plot(title, [mark, Rule(y=0)], x="census count (log10)", y=axis)
 
 
 def _weights(spread: Spread) -> list[Block]:

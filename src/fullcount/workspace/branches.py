@@ -2,11 +2,12 @@
 
 import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from fullcount.errors import ParameterError, StorageError
+from fullcount.errors import InputError, ParameterError, StorageError
 from fullcount.workspace.folder import Workspace, read_record, settle
 
 REPORT = "report.html"
@@ -118,6 +119,19 @@ def find_branch(workspace: Workspace, label: str, command: str | None = None) ->
             f"Name one that `fullcount {command}` made."
         )
     return branch
+
+
+def threshold_of(workspace: Workspace, branch: Branch) -> int:
+    """The disclosure threshold of a branch: its own, or a higher one of those that it rests on."""
+    from fullcount.params.data import DISCLOSURE_THRESHOLD
+
+    key, data = "disclosure_threshold", branch.parameters.get("data", {})
+    found = [branch.parameters.get(key, data.get(key, DISCLOSURE_THRESHOLD))]
+    for label in {name.split("/")[0] for name in branch.inputs if not Path(name).is_absolute()}:
+        with suppress(InputError):  # it may have been deleted
+            if (source := find_branch(workspace, label)).time < branch.time:
+                found.append(threshold_of(workspace, source))
+    return int(max(found))
 
 
 def list_branches(workspace: Workspace, every_version: bool = False) -> list[Branch]:

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 
-from fullcount.errors import ParameterError, StorageError
-from fullcount.params.data import DISCLOSURE_THRESHOLD
-from fullcount.workspace.branches import Branch
+from fullcount.errors import ParameterError
+from fullcount.workspace.branches import Branch, threshold_of
 from fullcount.workspace.folder import Workspace
 from fullcount.workspace.pairing import CHOICE, Pair, chosen_line, paired_difference, same_term
-from fullcount.workspace.parts import stored_part
+from fullcount.workspace.parts import read_table, stored_part
+from fullcount.workspace.suppression import hidden_together
 
 DOMAINS_KEPT = 25
 
@@ -25,7 +24,7 @@ class Contrast:
     """One branch against the first. `pair` is None for a command that has no folds.
 
     `domains` are those that move most: against the larger of the two standard errors, or, without
-    errors, relative to their size. Domains with too few records to name are left out.
+    errors, relative to their size. Domains that either's report hides are left out.
     """
 
     branch: str
@@ -56,6 +55,7 @@ class Comparison:
     parameters: dict[str, list[Any]]
     figures: dict[str, list[Any]]
     contrasts: list[Contrast]
+    threshold: int
 
     def answer(self) -> dict[str, Any]:
         """Return what `--json` prints. The second branch's contrast is also at the top."""
@@ -86,20 +86,14 @@ def compare_branches(workspace: Workspace, branches: Sequence[Branch]) -> Compar
             )
     settings = _side_by_side([dict(_flat(branch.parameters)) for branch in branches])
     figures = _side_by_side([_figures(workspace, branch) for branch in branches])
-    threshold = max(threshold_of(branch) for branch in branches)
+    threshold = max(threshold_of(workspace, branch) for branch in branches)
     return Comparison(
         list(branches),
         {key: row for key, row in settings.items() if _differ(row)},
         {name: row for name, row in figures.items() if any(x is not None for x in row)},
         [_contrast(workspace, first, other, threshold) for other in others],
+        threshold,
     )
-
-
-def threshold_of(branch: Branch) -> int:
-    """The disclosure threshold under which a branch was run."""
-    flat = dict(_flat(branch.parameters))
-    keys = ("disclosure_threshold", "data.disclosure_threshold")
-    return int(next((flat[key] for key in keys if key in flat), DISCLOSURE_THRESHOLD))
 
 
 def _flat(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -175,10 +169,10 @@ def _terms(branch: Branch) -> list[str] | None:
 
 
 def _moves(first: Branch, other: Branch, threshold: int) -> pd.DataFrame:
-    parts = []
-    for name in (name for name in first.tables if name in other.tables):
-        before, after = (_totals(branch, name, threshold) for branch in (first, other))
-        if before is None or after is None or before.index.names != after.index.names:
+    parts, tables = [], [_totals(branch, threshold) for branch in (first, other)]
+    for name in (name for name in tables[0] if name in tables[1]):
+        before, after = (own[name] for own in tables)
+        if before.index.names != after.index.names:
             continue
         before, after = before.align(after, "inner", axis=0)
         change = after["estimate"] - before["estimate"]
@@ -197,19 +191,19 @@ def _largest(moves: pd.DataFrame) -> pd.DataFrame:
     return moves.sort_values(["in_errors", "relative"], key=abs, ascending=False).head(DOMAINS_KEPT)
 
 
-def _totals(branch: Branch, name: str, threshold: int) -> pd.DataFrame | None:
-    """A table's estimates and errors by domain. The domain's columns come before the counts."""
-    file = branch.folder / branch.tables[name]
-    try:
-        with pq.ParquetFile(file) as source:
-            table = source.read().to_pandas()
-    except (OSError, ValueError):
-        raise StorageError(f"{file} is missing or damaged. Run the branch again.") from None
-    counts = ["observed", "imputed"] if branch.command == "impute" else ["census"]
-    if not {*counts, "estimate", "standard_error"} <= set(table):
-        return None
-    keys = list(table.columns[: table.columns.get_loc(counts[0])])
-    if not keys:
-        return None
-    table = table[table[counts].sum(axis=1) >= threshold].astype(dict.fromkeys(keys, str))
-    return table.set_index(keys)[["estimate", "standard_error"]].astype(float)
+def _totals(branch: Branch, threshold: int) -> dict[str, pd.DataFrame]:
+    """Each table's estimates and errors by domain. The domain's columns come before the counts."""
+    imputed = branch.command == "impute"
+    first, count = ("observed", "estimate") if imputed else ("census", "census")
+    tables, counted = {}, dict[bool, dict[str, Any]]()
+    for name in branch.tables:
+        table = read_table(branch, name)
+        if {first, "estimate", "standard_error"} <= set(table) and table.columns[0] != first:
+            keys = list(table.columns[: table.columns.get_loc(first)])
+            table = table.astype(dict.fromkeys(keys, str))
+            tables[name] = table.set_index(keys)[["estimate", "standard_error"]].astype(float)
+            counted.setdefault(name.startswith("households:"), {})[name] = table[keys], table[count]
+    for units in counted.values():
+        for name, hidden in hidden_together(units, threshold, imputed).items():
+            tables[name] = tables[name][~hidden]
+    return tables

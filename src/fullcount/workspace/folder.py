@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from fullcount.errors import ParameterError, StorageError
+from fullcount.errors import DamagedError, ParameterError
 from fullcount.formats import FORMAT_VERSION, check_format, upgraded
 
 DEFAULT_WORKSPACE = Path("fullcount-workspace")
@@ -120,7 +120,7 @@ def read_record(file: Path, name: str) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(file.read_bytes())
         version = int(record.pop("format"))
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        raise StorageError(
+        raise DamagedError(
             f"{file} is damaged or cannot be read. Restore it, or run the branch again."
         ) from None
     check_format(version, file)

@@ -1,9 +1,10 @@
 """Merges as parameters. One that names a rare level stays in the workspace, under a random id."""
 
 import uuid
+from pathlib import Path
 from typing import Any
 
-from fullcount.errors import ParameterError
+from fullcount.errors import DamagedError, ParameterError
 from fullcount.params.data import Variable
 from fullcount.params.selection import Selection
 from fullcount.selection.merging import joined
@@ -19,13 +20,18 @@ def merge_override(
     if not withheld:
         return as_parameters(merges)
     files = sorted(workspace.folder("merges").glob("*.json"))
-    id = next(
-        (file.stem for file in files if read_record(file, "merges")["merges"] == merges), None
-    )
+    id = next((file.stem for file in files if _holds(file, merges)), None)
     if id is None:
         id = uuid.uuid4().hex[:12]
         workspace.write_record(workspace.folder("merges") / f"{id}.json", {"merges": merges})
     return {"revision": {"merges": list(dict.fromkeys([*parameters.revision.merges, id]))}}
+
+
+def _holds(file: Path, merges: Merges) -> bool:
+    try:
+        return bool(read_record(file, "merges")["merges"] == merges)
+    except DamagedError:
+        return False
 
 
 def with_merges(workspace: Workspace, parameters: Selection) -> Selection:

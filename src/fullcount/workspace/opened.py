@@ -20,6 +20,7 @@ from fullcount.workspace.branches import Branch, find_branch
 from fullcount.workspace.comparison import Comparison, compare_branches
 from fullcount.workspace.folder import DEFAULT_WORKSPACE, Workspace
 from fullcount.workspace.pairing import EFFECTS, SURVEY
+from fullcount.workspace.parts import read_table
 from fullcount.workspace.stored import Stored
 
 CELLS = "stage-4-census-cells"
@@ -44,8 +45,7 @@ class OpenBranch:
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         """Its tables by name, with nothing hidden."""
-        folder = self.record.folder
-        return {name: pd.read_parquet(folder / file) for name, file in self.record.tables.items()}
+        return {name: read_table(self.record, name) for name in self.record.tables}
 
     @cached_property
     def model(self) -> Any:

@@ -3,9 +3,22 @@
 import json
 from typing import Any
 
+from fullcount.errors import StorageError
 from fullcount.formats import check_format
 from fullcount.workspace.branches import Branch
 from fullcount.workspace.folder import Workspace
+
+
+def read_table(branch: Branch, name: str) -> Any:
+    """Return one of a branch's tables as a data frame, with nothing hidden."""
+    import pyarrow.parquet as pq
+
+    file = branch.folder / branch.tables[name]
+    try:
+        with pq.ParquetFile(file) as source:
+            return source.read().to_pandas()
+    except (OSError, ValueError):
+        raise StorageError(f"{file} is missing or damaged. Run the branch again.") from None
 
 
 def stored_part(workspace: Workspace, branch: Branch, stage: str, *steps: str | int) -> Any:

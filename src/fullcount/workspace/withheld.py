@@ -1,5 +1,6 @@
 """Keep values from records out of messages. What is withheld goes to the workspace."""
 
+import errno
 import os
 import traceback
 import uuid
@@ -12,6 +13,8 @@ from fullcount.errors import DataError, FullcountError
 from fullcount.workspace.folder import Workspace
 
 Result = TypeVar("Result")
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def guarded(work: Callable[[], Result], what: str, root: Path | None) -> Result:
@@ -40,10 +43,11 @@ def _as_csv(details: object) -> str:
 
 
 def _describe(fault: Exception, what: str, root: Path | None) -> str:
-    if isinstance(fault, OSError) and fault.errno:
-        where = f" ({fault.filename})" if root and str(root) in str(fault.filename) else ""
+    if number := _system_fault(fault):
+        file = getattr(fault, "filename", None)
+        where = f" ({file})" if root and str(root) in str(file) else ""
         return (
-            f"{what} stopped: {os.strerror(fault.errno)}{where}. "
+            f"{what} stopped: {os.strerror(number)}{where}. "
             "Put that right and run again; finished stages are kept."
         )
     frame = traceback.extract_tb(fault.__traceback__)[-1]
@@ -53,6 +57,13 @@ def _describe(fault: Exception, what: str, root: Path | None) -> str:
     )
     file = _keep(root, "txt", lambda: "".join(traceback.format_exception(fault)))
     return message + (f"is kept in {file}." if file else "is not shown.")
+
+
+def _system_fault(fault: Exception) -> int | None:
+    """DuckDB and XlsxWriter report a full disk in exceptions of their own, which quote it."""
+    if isinstance(fault, OSError) and fault.errno:
+        return fault.errno
+    return next((number for number in _NO_ROOM if os.strerror(number) in str(fault)), None)
 
 
 def _keep(root: Path | None, ending: str, text: Callable[[], str]) -> Path | None:
