@@ -1,11 +1,13 @@
 """Where submitted stages run: on threads, or on the workers of a Dask scheduler."""
 
+import asyncio
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+from prefect.utilities.asyncutils import run_coro_as_sync
 
 from fullcount.errors import ParameterError
 from fullcount.threads import workers
@@ -32,26 +34,43 @@ def open_runner(address: str, futures: Iterable[Any]) -> Iterator[TaskRunner[Any
 
 
 def _dask_runner(address: str, stack: ExitStack) -> TaskRunner[Any]:
+    from prefect_dask.client import PrefectDaskClient
     from prefect_dask.task_runners import DaskTaskRunner
 
-    runner = DaskTaskRunner(address=address, client_kwargs={"timeout": _CONNECT_SECONDS})
-    stack.enter_context(runner)
     try:
-        client = runner.client
+        run_coro_as_sync(asyncio.wait_for(_greet(address), _CONNECT_SECONDS))
+        connected = stack.enter_context(
+            PrefectDaskClient(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        )
     except (OSError, ValueError):
         raise ParameterError(
             f"`runner`: no Dask scheduler answers at {address}. Start it, or set `runner: threads`."
         ) from None
 
-    if not client.scheduler_info()["workers"]:
+    class Runner(DaskTaskRunner):
+        """Left to connect, it prefers any client that a notebook has open to the address."""
+
+        client = connected
+
+    runner = stack.enter_context(Runner(address=address))
+    if not connected.scheduler_info()["workers"]:
         logging.getLogger(__name__).warning("%s has no worker yet. The run waits for one.", address)
 
     def collect_records() -> None:
         with suppress(OSError):
-            client.run(_send_records, on_error="ignore")
+            connected.run(_send_records, on_error="ignore")
 
     stack.callback(collect_records)
     return runner
+
+
+async def _greet(address: str) -> None:
+    """Dask's own timeout ends once a port accepts, so another service's would hold it for ever."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    line = await connect(address, **Security().get_connection_args("client"))
+    await line.close()
 
 
 async def _send_records() -> None:

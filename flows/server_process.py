@@ -28,6 +28,7 @@ _DRAIN_SECONDS = 60
 _TRIES = 8
 _SETTINGS = {
     "API_BASE_PATH": "/api",
+    "API_MAX_PARAMETER_SIZE": "0",  # its own limit is half of ours on a parameter file
     "CSRF_PROTECTION_ENABLED": "false",
     "DATABASE_MIGRATE_ON_START": "false",  # done here, under a lock
     "DATABASE_TIMEOUT": "60",  # another run may be writing

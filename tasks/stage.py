@@ -38,7 +38,14 @@ class Job:
     code: str = field(default_factory=code_version)
 
 
-@task(name="stage", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False, retries=0)
+@task(
+    name="stage",
+    task_run_name="{name}",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+    log_prints=False,
+    retries=0,
+)
 def stage(name: str, job: Job) -> Outcome[Any]:
     """Run or reuse a stage, say which, and leave its evidence as an artifact."""
     _check_worker(job)

@@ -1,14 +1,17 @@
 """The example command, in this process and on the shared server."""
 
+import base64
 import json
 import os
 import socket
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import pandas as pd
 import pytest
 from frame_example import COMMANDS, Tally, tally
+from prefect import settings
 from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
 from prefect.flows import load_flow_from_entrypoint
 from prefect.logging.handlers import APILogWorker
@@ -16,6 +19,8 @@ from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from fullcount.errors import FullcountError
+from fullcount.flows import runners
 from fullcount.flows.frame import Run, flow
 from fullcount.workspace.branches import find_branch
 from fullcount.workspace.folder import Workspace
@@ -53,7 +58,7 @@ def test_a_run_is_named_tagged_linked_and_explained(run, prefect_client, task_ru
     chosen = ArtifactFilter(key={"any_": ["first-stage-1-load"]})
     (artifact,) = prefect_client.read_artifacts(artifact_filter=chosen)
     assert "| 01 | &lt;10 |" in artifact.data
-    assert "| 03 | 30 |" in artifact.data
+    assert "| 03 | hidden |" in artifact.data
     chosen = ArtifactFilter(key={"any_": ["first-report"]})
     (artifact,) = prefect_client.read_artifacts(artifact_filter=chosen)
     assert done.json["report"] in artifact.data
@@ -86,6 +91,10 @@ def test_a_failure_quotes_no_record(run, prefect_client, task_runs, tmp_path, fa
     APILogWorker.drain_all()
     files = [file for file in Path(os.environ["PREFECT_HOME"]).rglob("*") if file.is_file()]
     recorded = b"".join(file.read_bytes() for file in files)
+    pickled = b"".join(
+        base64.b64decode(f.read_bytes()) for f in files if f.parent.name == "storage"
+    )
+    assert kept.name.encode() in pickled and b"Zzmarker" not in pickled
     assert kept.name.encode() in recorded
     assert b"Zzmarker" not in recorded
 
@@ -109,6 +118,53 @@ def test_flows_nest_and_a_run_sees_one_version_of_a_file(people, prefect_client,
         twice({"file": str(people), "folds": 1}, str(tmp_path / "w"))
     inner = find_branch(Workspace.open(tmp_path / "w"), "inner")
     assert prefect_client.read_flow_run(inner.flow_run).parent_task_run_id
+
+
+def chatty(fail: bool) -> int:
+    print("Zzprinted")
+    return 1 // (not fail)
+
+
+def test_a_profile_makes_prefect_store_log_and_retry_nothing_more(prefect_client, tmp_path):
+    eager = {
+        settings.PREFECT_RESULTS_PERSIST_BY_DEFAULT: True,
+        settings.PREFECT_TASKS_DEFAULT_PERSIST_RESULT: True,
+        settings.PREFECT_LOCAL_STORAGE_PATH: tmp_path / "storage",
+        settings.PREFECT_LOGGING_LOG_PRINTS: True,
+        settings.PREFECT_FLOW_DEFAULT_RETRIES: 1,
+    }
+    runs = []
+    with temporary_settings(eager), pytest.raises(FullcountError):
+
+        @flow
+        def printing(workspace: Path):
+            with Run("printing", Tally(file=tmp_path), workspace, "printing") as run:
+                runs.append(print("Zzprinted"))
+                run.stage("passes", chatty, fail=False)
+                run.submit("fails", chatty, fail=True).result()
+
+        printing(tmp_path / "w")
+    APILogWorker.drain_all()
+    (failure,) = (tmp_path / "storage").iterdir()  # Prefect always keeps a flow's exception
+    assert len(runs) == 1 and b"FullcountError" in base64.b64decode(failure.read_bytes())
+    said = [log.message for log in prefect_client.read_logs(sort="TIMESTAMP_DESC", limit=20)]
+    assert any("passes: ran" in line for line in said) and "Zzprinted" not in said
+
+
+def test_parameters_as_large_as_a_file_may_be_are_taken(people, prefect_server, tmp_path):
+    assert tally(Tally(file=people, folds=1, fault="x" * 2**20), tmp_path / "w").version == 1
+
+
+def test_prefect_finds_its_telemetry_switched_off():
+    from prefect._internal.analytics import is_telemetry_enabled
+
+    from fullcount.tasks import NO_TELEMETRY
+
+    plain = {name: os.environ[name] for name in ("PREFECT_HOME", "DO_NOT_TRACK")}
+    with patch.dict(os.environ, plain, clear=True):  # in CI it is off whatever is set
+        assert not is_telemetry_enabled()
+    read = settings.Settings()
+    assert all(getattr(settings, name).value_from(read) is False for name in NO_TELEMETRY)
 
 
 def test_a_flow_can_be_deployed_with_a_typed_form():
@@ -150,14 +206,20 @@ def test_a_server_that_the_user_names_is_used_or_explained(run, prefect_server):
     assert "does not answer" in done.stderr
 
 
-def test_folds_run_on_dask_workers(run, task_runs):
-    from distributed import LocalCluster
+def test_folds_run_on_dask_workers(run, task_runs, monkeypatch):
+    from distributed import Client, LocalCluster
 
     settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 2}
     with LocalCluster(n_workers=1, **settings) as cluster:
         runner = f"runner={cluster.scheduler_address}"
+        # The address is a silent port, and a notebook's own client must not take its place.
+        with Client(cluster), socket.create_server(("127.0.0.1", 0)) as other:
+            monkeypatch.setattr(runners, "_CONNECT_SECONDS", 0.2)
+            elsewhere = run("--set", f"runner=tcp://127.0.0.1:{other.getsockname()[1]}")
+            monkeypatch.undo()
         done, failed = run("--set", runner), run("--set", runner, "--set", "fault=data")
     assert done.json["total"] == 46, done.stderr
     assert "fold-2" in done.stderr
     assert "fold-2" in task_runs(done.json["flow_run"], 5)
     assert failed.status == 2
+    assert "no Dask scheduler answers" in elsewhere.stderr

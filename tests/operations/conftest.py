@@ -60,7 +60,11 @@ class Office:
     def __init__(self, folder):
         self.folder, self.workspace = folder, folder / "fullcount-workspace"
         self._logs, self._started = folder.parent, []
-        paths = [str(Path(__file__).parent / "watch"), os.environ.get("PYTHONPATH")]
+        paths = [
+            str(Path(__file__).parent / "watch"),
+            str(Path(__file__).parents[1]),
+            os.environ.get("PYTHONPATH"),
+        ]
         self.environment = {
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "WATCH_LOG": str(self._logs / "addresses"),

@@ -1,13 +1,17 @@
 """A real `dask scheduler` with two worker processes, on loopback."""
 
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
+from frame_example import COMMANDS
+from marked_records import MARK, leaks, write_marked
 
 from fullcount.errors import ParameterError
 from fullcount.tables import prepared
@@ -20,20 +24,28 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(scope="module")
+def cluster(office):
+    """The manual's commands on free ports. Only one worker has a nanny, so the other can die."""
+    manual = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(encoding="utf-8")
+    port = str(office.free_port())
+    manual = manual.replace("\\\n", "").replace("8786", port).replace("8787", "0")
+    scheduler, worker = (line.split() for line in re.findall("^(dask .*) &$", manual, re.MULTILINE))
+    scheduler = office.start(*scheduler, "--port", port)
+    office.hear(scheduler, "Scheduler at")
+    workers = {"a": office.start(*worker, "--name", "a", "--no-nanny")}
+    workers["b"] = office.start(*worker, "--name", "b")
+    return SimpleNamespace(address=f"tcp://127.0.0.1:{port}", scheduler=scheduler, workers=workers)
+
+
 def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(
-    office, cli, task_runs, monkeypatch
+    office, cluster, cli, task_runs, monkeypatch
 ):
     from distributed import Client
 
     records = pq.read_metadata(office.folder / "persons-census.parquet").num_rows
     monkeypatch.setattr(prepared, "PARTITION_ROWS", records // 3 + 1)
-    address = f"tcp://127.0.0.1:{office.free_port()}"
-    local = ["--dashboard-address", "127.0.0.1:0", "--no-dashboard", "--host"]
-    office.hear(office.start("dask", "scheduler", *local, address), "Scheduler at")
-    worker = ["worker", address, "--no-nanny", "--nthreads", 1, "--preload", "fullcount.tasks"]
-    workers = {
-        name: office.start("dask", *worker, "--name", name, *local, "127.0.0.1") for name in "ab"
-    }
+    address, workers = cluster.address, cluster.workers
 
     def select(workspace, *more):
         folder = office.folder / workspace
@@ -47,11 +59,13 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(
 
     def kill_one_at_work():
         with Client(address, set_as_default=False) as client:
-            names = {at: one["name"] for at, one in client.scheduler_info()["workers"].items()}
-            busy = office.until(lambda: [at for at, keys in client.processing().items() if keys])
-            victim = workers[names[busy[0]]]
-            victim.kill()
-            return victim
+            known = client.scheduler_info()["workers"]
+            # By default a worker of one thread is killed for using more than one core's memory.
+            assert not any(one["memory_limit"] for one in known.values())
+            (at,) = (at for at, one in known.items() if one["name"] == "a")
+            office.until(lambda: client.processing()[at])
+            workers["a"].kill()
+            return workers["a"]
 
     with ThreadPoolExecutor(1) as thread:
         killing = thread.submit(kill_one_at_work)
@@ -68,6 +82,28 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(
         assert work in survivor.said()
     tasks = task_runs(there.flow_run, len(there.stages))
     assert all(task.state.is_completed() for task in tasks.values())
+    assert not office.beyond_loopback()
+
+
+def test_a_cluster_listens_on_loopback_and_logs_no_record(office, cluster, cli, tmp_path):
+    worker, folder = cluster.workers["b"], write_marked(tmp_path)
+    office.hear(worker, "Registered to")
+    given = ["--workspace", folder / "w", "--set", f"runner={cluster.address}"]
+    done = [cli("select", folder / "select.yaml", *given, "--stages", "1-5")]
+    done.append(cli("impute", folder / "impute.yaml", *given))
+    assert [one.status for one in done] == [0, 0], done
+    (folder / "people.csv").write_text(f"area,name\n01,{MARK}\n")
+    (folder / "tally.yaml").write_text("{file: people.csv, folds: 1}")
+    for fault in ("data", "unexpected"):
+        arguments = ["tally", folder / "tally.yaml", *given, "--set", f"fault={fault}"]
+        done.append(cli(*arguments, commands=COMMANDS))
+    assert [MARK in file.read_text() for file in folder.glob("w/withheld/*")] == [True, True]
+    assert "withheld" in worker.said() and "replicates-1" in worker.said()
+    processes = [cluster.scheduler, *cluster.workers.values()]
+    assert not leaks("".join([*(one.said() for one in processes), *(one.stderr for one in done)]))
+    family = [cluster.scheduler, worker, *worker.children(recursive=True)]
+    listening = [at for one in family for at in one.net_connections() if at.status == "LISTEN"]
+    assert len(listening) >= 5 and {at.laddr.ip for at in listening} == {"127.0.0.1"}
     assert not office.beyond_loopback()
 
 
