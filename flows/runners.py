@@ -40,7 +40,7 @@ def _dask_runner(address: str, stack: ExitStack) -> TaskRunner[Any]:
     try:
         run_coro_as_sync(asyncio.wait_for(_greet(address), _CONNECT_SECONDS))
         connected = stack.enter_context(
-            PrefectDaskClient(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            PrefectDaskClient(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         )
     except (OSError, ValueError):
         raise ParameterError(
@@ -52,7 +52,7 @@ def _dask_runner(address: str, stack: ExitStack) -> TaskRunner[Any]:
 
         client = connected
 
-    runner = stack.enter_context(Runner(address=address))
+    runner: TaskRunner[Any] = stack.enter_context(Runner(address=address))
     if not connected.scheduler_info()["workers"]:
         logging.getLogger(__name__).warning("%s has no worker yet. The run waits for one.", address)
 
@@ -67,7 +67,7 @@ def _dask_runner(address: str, stack: ExitStack) -> TaskRunner[Any]:
 async def _greet(address: str) -> None:
     """Dask's own timeout ends once a port accepts, so another service's would hold it for ever."""
     from distributed import Security
-    from distributed.comm import connect
+    from distributed.comm.core import connect
 
     line = await connect(address, **Security().get_connection_args("client"))
     await line.close()

@@ -4,6 +4,7 @@ import json
 import logging
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from importlib.resources import files
 from typing import get_args
@@ -69,6 +70,25 @@ def test_a_failure_gives_rule_column_and_count_but_no_value(tmp_path, caplog, ca
     assert "Marker" not in message + caplog.text
     assert capfd.readouterr() == ("", "")
     assert list(caught.value.details.value) == ["Marker", "Marker"]
+
+
+def test_great_expectations_reports_no_value_and_leaves_no_file(tmp_path, monkeypatch):
+    import great_expectations as gx
+
+    source, results, run = (
+        arguments(tmp_path, LINKED.assign(id="Marker")).linked,
+        [],
+        gx.Checkpoint.run,
+    )
+    monkeypatch.setattr(gx.Checkpoint, "run", lambda *a: results.append(run(*a)) or results[-1])
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(empty)
+    monkeypatch.setattr(tempfile, "tempdir", str(empty))
+    with pytest.raises(DataError):
+        coverage.check_linked_file(source)
+    said = str([result.run_results for result in results])
+    assert "unexpected_count" in said and "Marker" not in said
+    assert not list(empty.iterdir())
 
 
 def test_rows_outside_the_population_cannot_fail_the_contract(tmp_path):

@@ -172,7 +172,13 @@ def test_init_and_check(run, folder):
 
 
 def test_impute_and_its_accuracy(run, folder):
-    run("impute", folder / "impute.yaml", "--json")
+    report = run("impute", folder / "impute.yaml", "--json").json["report"]
+    for table in shown_tables(report, "class", "counted"):
+        assert 2000 - table.drop_duplicates("class")["n"].sum() >= 20
+    (faiths,) = shown_tables(report, "faith", "answer", "estimate")
+    (whole,) = shown_tables(report, "answer", "estimate")
+    left = whole.groupby("answer")["n"].sum() - faiths.groupby("answer")["n"].sum()
+    assert not left.between(1, 9).any()
     (folder / "imputed.yaml").write_text(
         "data: {imputation: imputation}\nstandards: {replicates: 50, imputations: 2}"
     )
@@ -221,7 +227,10 @@ def proxies(folder):
 
 
 def test_augment(run, proxies):
-    run("augment", proxies, "--set", "replicates=20", "--set", "domains=[[faith]]", "--json")
+    sets = ["--set", "replicates=20", "--set", "domains=[[faith]]"]
+    done = run("augment", proxies, *sets, "--json")
+    (shares,) = shown_tables(done.json["report"], "answer", "level", "records")
+    assert sorted(shares["n"] > 0) == [False, True, True], "the shares give the rare level's back"
 
 
 @pytest.mark.parametrize(
@@ -271,7 +280,7 @@ def test_prefect_holds_no_more_of_a_larger_census(run, folder, task_runs):
         census["street"] = "S" + (census.index // 20).astype(str)
         census.to_parquet(file := folder / f"census-{times:03d}.parquet")
         sets = ["--set", f"data.census={file}", "--set", "domains=[[street], [street, age]]"]
-        sets += ["--set", "local_fit.most_areas=0"]
+        sets += ["--stages", "1-5"]
         made = run("select", folder / "select.yaml", "--branch", f"x{times:03d}", *sets, "--json")
         stages = find_branch(Workspace.open(folder / "workspace"), made.json["branch"]).stages
         task_runs(made.json["flow_run"], len(stages))

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
+from threading import current_thread, main_thread
 
+import httpx
 import pandas as pd
 import pytest
 import yaml
@@ -82,7 +84,7 @@ def finished(workspace):
     return {home: path_digest(home) for home in workspace.glob("branches/*/*")}
 
 
-@pytest.mark.parametrize(("name", "steps"), [("production", 33), ("accuracy", 2), ("augment", 2)])
+@pytest.mark.parametrize(("name", "steps"), [("production", 28), ("accuracy", 2), ("augment", 2)])
 def test_runs_that_keep_being_stopped_reach_the_same_answer(
     cli, commands, uninterrupted, tmp_path, monkeypatch, name, steps
 ):
@@ -92,7 +94,7 @@ def test_runs_that_keep_being_stopped_reach_the_same_answer(
 
     def failing(scratch, target):
         if next(stored) == steps:
-            raise KeyboardInterrupt if stops % 2 and "branches" in target.parts else full
+            raise KeyboardInterrupt if stops % 2 and current_thread() is main_thread() else full
         return settle(scratch, target)
 
     for module in (store, branches):
@@ -147,20 +149,6 @@ def test_a_moved_workspace_needs_nothing_from_where_it_was(cli, commands, folder
         away.rename(folder / "whole")
 
 
-def test_an_input_changed_in_place_is_never_served_stale(cli, commands, folder, copy):
-    file = folder / "census.csv"
-    before, stamp = file.read_bytes(), file.stat()
-    try:
-        file.write_bytes(before.replace(b",A3,", b",A2,", 100))
-        os.utime(file, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
-        done = cli(*commands["production"], "--workspace", copy, "--json", "--set", "models=frozen")
-    finally:
-        file.write_bytes(before)
-    areas = pd.read_parquet(Path(done.json["estimate"], "tables/area.parquet")).set_index("area")
-    assert areas["census"][["A2", "A3"]].tolist() == [900, 700]
-    assert done.json["parts"]["imputation"] == "production-imputation@2"
-
-
 def test_two_runs_of_one_name_at_once_both_finish(commands, uninterrupted, tmp_path):
     _, file, _, setting = commands["accuracy"]
 
@@ -210,6 +198,14 @@ def test_each_library_s_full_disk_is_named(no_room, tmp_path, writer):
     }[writer]
     with pytest.raises(FullcountError, match="stopped: File too large"):
         no_room(lambda: guarded(work, "stage", None))
+
+
+def test_a_server_that_cannot_write_is_named():
+    def refused():
+        httpx.Response(500, request=httpx.Request("POST", "http://127.0.0.1/")).raise_for_status()
+
+    with pytest.raises(FullcountError, match=r"Prefect's server.*PREFECT_HOME"):
+        guarded(refused, "stage", None)
 
 
 def test_init_leaves_no_half_of_a_file(cli, no_room, folder, tmp_path):

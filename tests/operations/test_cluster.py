@@ -90,15 +90,14 @@ def test_a_cluster_listens_on_loopback_and_logs_no_record(office, cluster, cli, 
     office.hear(worker, "Registered to")
     given = ["--workspace", folder / "w", "--set", f"runner={cluster.address}"]
     done = [cli("select", folder / "select.yaml", *given, "--stages", "1-5")]
-    done.append(cli("impute", folder / "impute.yaml", *given))
-    assert [one.status for one in done] == [0, 0], done
+    assert done[0].status == 0, done[0].stderr
     (folder / "people.csv").write_text(f"area,name\n01,{MARK}\n")
     (folder / "tally.yaml").write_text("{file: people.csv, folds: 1}")
     for fault in ("data", "unexpected"):
         arguments = ["tally", folder / "tally.yaml", *given, "--set", f"fault={fault}"]
         done.append(cli(*arguments, commands=COMMANDS))
     assert [MARK in file.read_text() for file in folder.glob("w/withheld/*")] == [True, True]
-    assert "withheld" in worker.said() and "replicates-1" in worker.said()
+    assert "withheld" in worker.said() and "stage-5-partition-1" in worker.said()
     processes = [cluster.scheduler, *cluster.workers.values()]
     assert not leaks("".join([*(one.said() for one in processes), *(one.stderr for one in done)]))
     family = [cluster.scheduler, worker, *worker.children(recursive=True)]

@@ -11,6 +11,9 @@ import pytest
 
 from fullcount.errors import ParameterError
 from fullcount.params.production import read_production
+from fullcount.reports import totals
+from fullcount.reports.blocks import Detail
+from fullcount.reports.html import render_html
 from fullcount.workspace.content import path_digest
 
 pytestmark = pytest.mark.xdist_group("operations-production")
@@ -149,6 +152,18 @@ def test_every_report_opens_with_no_network_request(first, office, cli, browse):
             assert page.locator("h1").inner_text()
             page.evaluate("Promise.all([...document.images].map(image => image.decode()))")
             assert [url for url in page.requests if url[:5] != "data:"] == [file.as_uri()]
+
+
+def test_a_country_s_crossed_table_fits_the_page(first, browse):
+    areas = pd.read_parquet(Path(first["estimate"], "tables", "local_authority.parquet"))
+    areas = areas.apply(lambda x: x * 500 if x.dtype.kind in "if" and "rate" not in x.name else x)
+    areas = areas.assign(age_sex="female 25-29", local_authority="E06000001")
+    tables = totals._tables(areas, ["local_authority", "age_sex"], areas["census"] < 0)
+    with browse() as page:
+        page.set_content(render_html("", [Detail("", [Detail("", tables)])]))
+        page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+        beyond = "all => all.map(one => one.scrollWidth - one.clientWidth)"
+        assert page.eval_on_selector_all(".scroll", beyond) == [0, 0]
 
 
 def test_one_file_may_name_others_or_hold_them(office, tmp_path):

@@ -132,7 +132,7 @@ def _tables(frame: pd.DataFrame, domain: list[str], hidden: Flags) -> list[Table
     frame = frame.dropna(axis=1, how="all")
     main = [name for name in _MAIN if name in frame]
     errors = [name for name in frame if name not in (*domain, *main, "census", "unsampled")]
-    tables = []
+    tables: list[Table] = []
     for amounts in filter(None, [main, errors]):
         formats = {name.replace("_", " "): ".2%" if "rate" in name else ",.0f" for name in amounts}
         shown = frame[[*domain, "census", *amounts]].set_axis([*domain, "census", *formats], axis=1)

@@ -32,7 +32,7 @@ def hidden_within(
 
     `counts` has a line for each row, and a column for each thing that is counted.
     """
-    hidden = too_few(counts, threshold).any(axis=1) | given
+    hidden = np.asarray(too_few(counts, threshold).any(axis=1) | given)
     if hidden.any():
         lines = [(np.arange(len(frame)), 2 * _numbers(frame[list(by)])) for by in groups]
         _protect(hidden, counts, lines, threshold)
@@ -76,7 +76,7 @@ def _numbers(labels: pd.DataFrame) -> Integers:
 
 
 def _protect(
-    hidden: Flags, counts: Floats, lines: list[tuple[Integers, Integers]], threshold: int
+    hidden: Flags, counts: Floats, lines: Sequence[tuple[Integers, Integers]], threshold: int
 ) -> None:
     """Add to `hidden`. `lines` has rows and their lines' numbers: 2n and 2n + 1 have one sum."""
     counts, before = np.nan_to_num(counts), -1

@@ -55,6 +55,11 @@ def _describe(fault: Exception, what: str, root: Path | None) -> str:
         f"{what} failed with {type(fault).__name__} in {frame.name} "
         f"({Path(frame.filename).name}, line {frame.lineno}). Its text may quote a record, so it "
     )
+    if any(kind.__module__ == "httpx" for kind in type(fault).__mro__):
+        message = (
+            f"{what} stopped: Prefect's server failed or has gone. Check that it runs, and that "
+            "the disk of PREFECT_HOME has room; finished stages are kept. The traceback "
+        )
     file = _keep(root, "txt", lambda: "".join(traceback.format_exception(fault)))
     return message + (f"is kept in {file}." if file else "is not shown.")
 
