@@ -12,6 +12,7 @@ from scipy.stats import chi2
 import fullcount as fc
 from fullcount.models import kernels
 from fullcount.models.design import Design
+from fullcount.models.factor import factorise
 from fullcount.models.frames import code_frame
 from fullcount.models.layout import Layout
 from fullcount.models.logistic import climb, fit_logistic
@@ -59,7 +60,27 @@ def test_products_equal_those_of_the_dense_matrix(seed, size):
     beta, weights = rng.normal(size=layout.size), rng.random(size)
     np.testing.assert_allclose(design.predictor(beta), matrix @ beta, atol=1e-10)
     np.testing.assert_allclose(design.totals(weights), weights @ matrix, atol=1e-8)
-    np.testing.assert_allclose(design.gram(weights), (matrix.T * weights) @ matrix, atol=1e-8)
+    gram = (matrix.T * weights) @ matrix
+    np.testing.assert_allclose(design.gram(weights), gram, atol=1e-8)
+    columns = np.concatenate([block.columns for block in design.blocks])
+    np.testing.assert_allclose(design.cross(design.blocks, weights), gram[columns], atol=1e-8)
+
+
+@pytest.mark.parametrize("terms", [[("g",), ("a",), ("x",)], [("g", "b"), ("g", "x"), ("a", "b")]])
+def test_the_factor_of_a_variable_of_many_levels_is_the_dense_one(terms):
+    rng, frame, _ = random_rows(3, 9000)
+    frame = frame.assign(g=rng.integers(700, size=len(frame)).astype(str), b=frame["z"] < 0.2)
+    rows = code_frame(frame, parse_formula("y ~ g + a + b + x"))
+    layout = Layout(rows.variables, with_parents(terms))
+    matrix = Design(rows, layout).gram(rng.uniform(0.5, 1, len(rows)))
+    factor = factorise(matrix)
+    assert factor.arrow is not None
+    kept = np.flatnonzero(matrix.diagonal())  # some levels have no row with `b`
+    inverse = np.zeros_like(matrix)
+    inverse[np.ix_(kept, kept)] = np.linalg.inv(matrix[np.ix_(kept, kept)])
+    vector = rng.normal(size=layout.size)
+    np.testing.assert_allclose(factor.root @ factor.root.T, inverse, atol=1e-8)
+    np.testing.assert_allclose(factor.renewed(2 * matrix).solve(vector), inverse @ vector / 2)
 
 
 def test_the_series_are_exact_to_rounding():

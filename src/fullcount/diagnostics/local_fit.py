@@ -165,9 +165,8 @@ def _masking(residuals: Residuals, name: str, area: int, eta: Floats) -> float:
     inside = np.arange(starts[area], starts[area + 1])
     rows, p = residuals.rows.take(inside), expit(eta[inside])
     levels, codes = np.unique(rows.columns[name], return_inverse=True)
-    every = np.arange(len(levels) + 1, dtype=np.uint32)
-    block = Block((), codes.astype(np.uint16), None, every, every[:-1], every[:-1])
-    cross = Design(rows, residuals.model.layout).cross(block, rows.weights * p * (1 - p))
+    block = Block.indicators(codes.astype(np.uint16), len(levels))
+    cross = Design(rows, residuals.model.layout).cross([block], rows.weights * p * (1 - p))
     root = np.sqrt(cross[:, 0])
     cross = (cross - np.outer(cross[:, 0], cross.sum(axis=0)) / cross[:, 0].sum()) / root[:, None]
     leverages, directions = np.linalg.eigh(cross @ residuals.model.covariance @ cross.T)

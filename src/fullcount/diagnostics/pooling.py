@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from fullcount.arrays import Floats, Integers
+from fullcount.arrays import Floats
 from fullcount.models.blocks import Block
 from fullcount.models.cells import patterns
 from fullcount.models.design import Design
@@ -84,7 +84,7 @@ class Patterns:
     @cached_property
     def area_block(self) -> Block:
         assert self.areas is not None
-        return indicators(self.areas, len(self.model.effects))
+        return Block.indicators(self.areas, len(self.model.effects))
 
     def predictor(self, parameters: Floats) -> Floats:
         """Q b."""
@@ -100,7 +100,7 @@ class Patterns:
 
     def cross(self, block: Block, weights: Floats) -> Floats:
         """The block's columns times W Q."""
-        fixed = self.design.cross(block, weights)
+        fixed = self.design.cross([block], weights)
         if self.areas is None:
             return fixed
         return np.hstack([fixed, block.cross(self.area_block, weights)])
@@ -127,7 +127,7 @@ class Products:
         design = pooled.design
         self.fixed, self.mixed = design.gram(weights), np.zeros((0, design.layout.size))
         if pooled.areas is not None:
-            self.mixed = design.cross(pooled.area_block, weights)
+            self.mixed = design.cross([pooled.area_block], weights)
         self.areas = self.mixed[:, 0]
 
     def after(self, matrix: Floats) -> Floats:
@@ -160,12 +160,6 @@ class Equations:
         carried = self.absorbed @ self.root
         areas = self.inverse + np.sum(carried**2, axis=1)
         return self.root @ self.root.T, -carried @ self.root.T, areas
-
-
-def indicators(codes: Integers, count: int) -> Block:
-    """A block with one column for each code."""
-    every = np.arange(count + 1, dtype=np.uint32)
-    return Block((), codes.astype(np.uint32), None, every, every[:-1], every[:-1])
 
 
 def _form(a: Block, b: Block, matrix: Floats) -> Floats:

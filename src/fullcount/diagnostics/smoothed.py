@@ -3,7 +3,8 @@
 import numpy as np
 
 from fullcount.arrays import Floats, Integers
-from fullcount.diagnostics.pooling import Patterns, Products, indicators
+from fullcount.diagnostics.pooling import Patterns, Products
+from fullcount.models.blocks import Block
 from fullcount.models.rows import sums_by
 
 MAX_KNOTS = 500
@@ -46,7 +47,7 @@ def smoothed_residual(pooled: Patterns, held_out: bool = False) -> tuple[float, 
     squares = np.sum(kernel**2, axis=0)
     shift, slope = np.zeros(count), np.zeros(len(pooled))
     if not held_out:
-        blocks = [indicators(knot + side, count) for side in (0, 1)]
+        blocks = [Block.indicators((knot + side).astype(np.uint32), count) for side in (0, 1)]
 
         def cross(weights: Floats) -> Floats:
             low, high = (pooled.cross(blocks[side], kernel[side] * weights) for side in (0, 1))

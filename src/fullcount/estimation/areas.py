@@ -37,7 +37,7 @@ class AreaErrors:
             return np.concatenate([sums, np.zeros_like(sums[:1])])[places]
 
         count, areas = len(rows.area.levels), rows.areas
-        cross = placed(design.cross(design.area_block(), residuals.variance))
+        cross = placed(design.by_area(residuals.variance))
         self.information = cross[:, 0].copy()
         self.noise = placed(sums_by(areas, residuals.variance * rows.weights, count))
         self.kept = 1 / (1 + self.prior * self.information)

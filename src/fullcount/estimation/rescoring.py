@@ -84,8 +84,8 @@ class ReplicateTally(Tally):
             for block, offset in zip(design.blocks, design.crossed.offsets, strict=False):
                 cells.append(block.cells)
                 offsets.append(low + offset)
-                slopes.append(-1 if block.values is None else len(values))
-                values += [] if block.values is None else [block.values]
+                slopes.append(len(values) if block.factors else -1)
+                values += [block.values] if block.factors else []
             if part.areas is not None:
                 cells.append(part.areas + 1)
                 offsets.append(low + design.crossed.offsets[-1])

@@ -5,8 +5,10 @@ one look-up for each block, X'r is one table for each block, and X'WX is one tab
 blocks, however many terms and columns there are.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -15,7 +17,7 @@ from fullcount.arrays import Floats, Integers
 from fullcount.models import cross_kernels, kernels
 from fullcount.models.layout import Coding, Layout
 from fullcount.models.rows import Rows
-from fullcount.models.terms import Term
+from fullcount.models.terms import MAX_ORDER, Term
 
 TABLE_CELLS = 2**22
 NO_VALUES = np.zeros(0)
@@ -25,27 +27,43 @@ NO_VALUES = np.zeros(0)
 class Block:
     """Cell c has ones in the block's own columns `ones[starts[c]:starts[c + 1]]`.
 
-    `columns` places those in the model. The ones are multiplied by `values`, if there are any.
+    `columns` places those in the model. The ones are multiplied by the continuous `factors`.
     """
 
     terms: tuple[Term, ...]
     cells: Integers
-    values: Floats | None
     starts: Integers
     ones: Integers
     columns: Integers
+    factors: tuple[Floats, ...] = ()
+
+    @classmethod
+    def indicators(cls, codes: Integers, count: int) -> "Block":
+        """A block with one column for each code."""
+        every = np.arange(count + 1, dtype=np.uint32)
+        return cls((), codes, every, every[:-1], every[:-1])
 
     @property
     def size(self) -> int:
         return len(self.starts) - 1
 
+    @property
+    def dense(self) -> bool:
+        """Whether it is one purely continuous column, which needs no table."""
+        return len(self.terms) == 1 and 0 < len(self.factors) == len(self.terms[0])
+
+    @property
+    def values(self) -> Floats:
+        """The product of the factors, which is empty if there are none."""
+        return reduce(np.multiply, self.factors) if self.factors else NO_VALUES
+
     def scaled(self, weights: Floats) -> Floats:
-        return weights if self.values is None else weights * self.values
+        return reduce(np.multiply, self.factors, weights)
 
     def cross(self, other: "Block", weights: Floats) -> Floats:
         """This block's columns times the other's. `weights` already hold this block's values."""
         out = np.zeros((len(self.columns), len(other.columns)))
-        values = NO_VALUES if other.values is None else other.values
+        values = other.values
         cells = self.cells, other.cells
         kernel = cross_kernels.cross_by_rows
         if other is self or 1 in (self.size, other.size):  # one block's cells say it all
@@ -75,21 +93,27 @@ class Packing:
 
     def __init__(self, rows: Rows, layout: Layout, limit: int, lanes: bool = False) -> None:
         groups = pack(layout, limit)
-        values, slopes = rows.products([group.slopes for group in groups if group.slopes])
-        cells, plain = np.empty((len(groups), len(rows)), np.uint16), len(groups) - len(slopes)
+        names, values = rows.continuous
+        cells = np.empty((sum(not group.dense for group in groups), len(rows)), np.uint16)
+        one_cell = np.zeros(len(rows), np.uint16)
 
         def block(index: int) -> Block:
-            group = groups[index]
+            group, terms = groups[index], tuple(groups[index].terms)
             copies = kernels.LANES if lanes and 1 < group.size <= limit // kernels.LANES else 1
-            cell_numbers(rows, tuple(group.levels), cells[index], copies)
-            codings = tuple(layout.codings[term] for term in group.terms)
-            starts, ones = _ones((("", copies), *group.levels.items()), codings)
-            own = values[slopes[index - plain]] if group.slopes else None
-            terms = tuple(group.terms)
-            return Block(terms, cells[index], own, starts, ones, layout.columns(terms))
+            if not group.dense:
+                cell_numbers(rows, tuple(group.levels), cells[index], copies)
+            codings = tuple(layout.codings[term] for term in terms)
+            return Block(
+                terms,
+                one_cell if group.dense else cells[index],
+                *_ones((("", copies), *group.levels.items()), codings),
+                layout.columns(terms),
+                tuple(values[names.index(name)] for name in group.slopes),
+            )
 
         self.blocks = rows.each(block, range(len(groups)))
         self.offsets = np.cumsum([0, *(block.size for block in self.blocks)])
+        slopes = lines_of(rows, [group.slopes for group in groups if group.slopes])
         self.coded = cells, values, slopes, self.offsets
         self._size = layout.size
         self._counts = np.concatenate([np.diff(block.starts) for block in self.blocks])
@@ -116,25 +140,29 @@ class Group:
     size: int
     terms: list[Term]
 
+    @property
+    def dense(self) -> bool:
+        return bool(self.slopes) and not self.levels
+
 
 def pack(layout: Layout, limit: int) -> list[Group]:
-    """Group the terms, largest first, each where it adds the fewest cells. Slopes come last."""
+    """Group the terms, largest first, each where it adds the fewest cells."""
     return _pack(tuple(layout.codings.items()), limit)
 
 
 @lru_cache(maxsize=512)
 def _pack(codings: tuple[tuple[Term, Coding], ...], limit: int) -> list[Group]:
     sized = [(prod(count for _, count, _ in coding), term, coding) for term, coding in codings]
-    groups: list[Group] = []
+    by_slopes: dict[Term, list[Group]] = {}
     for size, term, coding in sorted(sized, key=lambda item: -item[0]):
         levels = {name: count for name, count, _ in coding}
         slopes = tuple(name for name in term if name not in levels)
-        options = []
+        groups, options = by_slopes.setdefault(slopes, []), []
         for index, group in enumerate(groups):
             growth = 1
             for name, count in levels.items():
                 growth *= 1 if name in group.levels else count
-            if group.slopes == slopes and (growth == 1 or group.size * growth <= limit):
+            if growth == 1 or group.size * growth <= limit:
                 options.append((growth, group.size, index))
         if options:
             growth, _, index = min(options)
@@ -143,7 +171,15 @@ def _pack(codings: tuple[tuple[Term, Coding], ...], limit: int) -> list[Group]:
             groups[index].terms.append(term)
         else:
             groups.append(Group(slopes, levels, size, [term]))
-    return sorted(groups, key=lambda group: bool(group.slopes))
+    return sorted(chain(*by_slopes.values()), key=lambda group: (bool(group.slopes), group.dense))
+
+
+def lines_of(rows: Rows, products: Sequence[Term]) -> Integers:
+    """Where each product's variables are in `rows.continuous`, padded with -1."""
+    names, lines = rows.continuous[0], np.full((len(products), MAX_ORDER), -1)
+    for line, term in zip(lines, products, strict=True):
+        line[: len(term)] = [names.index(name) for name in term]
+    return lines
 
 
 def cell_numbers(rows: Rows, names: Term, out: Integers | None = None, copies: int = 1) -> Integers:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fullcount.arrays import Floats, Integers
-from fullcount.models.kernels import LANES, STRIP, compiled, dot, total
+from fullcount.models.kernels import LANES, STRIP, compiled, dot, product, total
 
 
 @compiled
@@ -22,20 +22,34 @@ def tabulate(cells: Integers, size: int, amounts: Floats, values: Floats) -> Flo
 
 
 @compiled
-def dense_gram(values: Floats, places: Integers, w: Floats, low: int) -> Floats:
-    """X'WX over the rows from `low` on, where X's columns are `values[places]`."""
-    out, strip = np.zeros((len(places), len(places))), STRIP // 8
-    scaled = np.empty(strip)
+def cross_dense(
+    values: Floats, slopes_a: Integers, slopes_b: Integers, w: Floats, low: int
+) -> Floats:
+    """A'WB over the rows from `low` on, where each column is a product of lines of `values`."""
+    out, strip = np.zeros((len(slopes_a), len(slopes_b))), STRIP // 8
+    a, b, room = np.zeros((len(slopes_a), strip)), np.zeros((len(slopes_b), strip)), np.empty(strip)
     for start in range(0, len(w), strip):
-        weight = w[start : start + strip]
-        for j in range(len(places)):
-            value = values[places[j], low + start :]
-            for i in range(len(weight)):
-                scaled[i] = weight[i] * value[i]
-            for k in range(j + 1):
-                out[j, k] += dot(scaled[: len(weight)], values[places[k], low + start :])
-                out[k, j] = out[j, k]
+        size = min(strip, len(w) - start)
+        weight, a[:, size:] = w[start:], 0.0
+        for j in range(len(a)):
+            value, line = product(values, slopes_a[j], low + start, room[:size]), a[j]
+            for i in range(size):
+                line[i] = weight[i] * value[i]
+        for k in range(len(b)):
+            value, line = product(values, slopes_b[k], low + start, room[:size]), b[k]
+            for i in range(size):
+                line[i] = value[i]
+        out += a @ b.T
     return out
+
+
+@compiled
+def place(part: Floats, rows: Integers, columns: Integers, out: Floats) -> None:
+    """Put a part of a symmetric matrix, and its transpose, among the zeros of `out`."""
+    for j in range(len(rows)):
+        for k in range(len(columns)):
+            if part[j, k] != 0.0:
+                out[rows[j], columns[k]] = out[columns[k], rows[j]] = part[j, k]
 
 
 @compiled

@@ -1,10 +1,13 @@
 """The products of a model matrix that is never built."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
-from fullcount.arrays import Floats
+from fullcount.arrays import Floats, Integers
 from fullcount.models import cross_kernels, kernels
-from fullcount.models.blocks import Block, Packing
+from fullcount.models.blocks import Block, Packing, lines_of
 from fullcount.models.layout import Layout
 from fullcount.models.rows import Rows
 
@@ -60,44 +63,47 @@ class Design:
         self.rows.each(add, range(len(pieces)))
         return swept.to_columns(tables)
 
-    def cross(self, other: Block, weights: Floats) -> Floats:
-        """The other block's columns times W X."""
-        out, weights = np.empty((len(other.columns), self.layout.size)), other.scaled(weights)
-
-        def fill(block: Block) -> None:
-            out[:, block.columns] = other.cross(block, weights)
-
-        self.rows.each(fill, self.blocks)
+    def cross(self, others: Sequence[Block], weights: Floats) -> Floats:
+        """The other blocks' columns, one block after another, times W X."""
+        ends = np.cumsum([0, *(len(other.columns) for other in others)])
+        out = np.empty((ends[-1], self.layout.size))
+        for other, low, high in zip(others, ends, ends[1:], strict=False):
+            partners = [block for block in self.blocks if not (block.dense and other.dense)]
+            cross = partial(other.cross, weights=other.scaled(weights))
+            for block, part in zip(partners, self.rows.each(cross, partners), strict=True):
+                out[low:high, block.columns] = part
+        if dense := [index for index, other in enumerate(others) if other.dense]:
+            columns, part = self._cross_dense([others[index] for index in dense], weights)
+            out[np.ix_(ends[dense], columns)] = part
         return out
 
     def gram(self, weights: Floats) -> Floats:
         """X'WX."""
-        rows, out = self.rows, np.empty((self.layout.size, self.layout.size))
-        dense = [b for b in self.blocks if b.values is not None and b.size == len(b.columns) == 1]
-        tabled = [block for block in self.blocks if block not in dense]
+        out, blocks = np.zeros((self.layout.size, self.layout.size)), self.blocks
+        amounts = {block: block.scaled(weights) for block in blocks if not block.dense}
 
         def fill(pair: tuple[Block, Block]) -> None:
             a, b = pair
-            part = a.cross(b, amounts[a])
-            out[a.columns[:, None], b.columns] = part
-            out[b.columns[:, None], a.columns] = part.T
+            cross_kernels.place(a.cross(b, amounts[a]), a.columns, b.columns, out)
 
-        blocks = [*tabled, *dense]
-        amounts = {block: block.scaled(weights) for block in tabled}
-        rows.each(fill, [(a, b) for index, a in enumerate(tabled) for b in blocks[index:]])
-        if dense:  # columns that are purely continuous need no table
-            _, values, slopes, _ = self.crossed.coded
-            places = slopes[[self.blocks.index(block) - len(self.blocks) for block in dense]]
-            parts = rows.each(
-                lambda at: cross_kernels.dense_gram(values, places, weights[at], at.start),
-                rows.pieces,
-            )
-            columns = np.concatenate([block.columns for block in dense])
-            out[columns[:, None], columns] = sum(parts)
+        self.rows.each(fill, [(a, b) for index, a in enumerate(amounts) for b in blocks[index:]])
+        if dense := blocks[len(amounts) :]:
+            columns, part = self._cross_dense(dense, weights)
+            cross_kernels.place(part, columns, columns, out)
         return out
 
-    def area_block(self) -> Block:
-        """The indicators of the areas."""
+    def _cross_dense(self, others: Sequence[Block], weights: Floats) -> tuple[Integers, Floats]:
+        """The purely continuous columns, and the others' products with them, as one matrix."""
+        rows, own = self.rows, [block for block in self.blocks if block.dense]
+        lines = [lines_of(rows, [block.terms[0] for block in side]) for side in (others, own)]
+        given = rows.continuous[1], lines[0], lines[1]
+        parts = rows.each(
+            lambda at: cross_kernels.cross_dense(*given, weights[at], at.start), rows.pieces
+        )
+        return np.array([block.columns[0] for block in own], dtype=int), np.sum(parts, axis=0)
+
+    def by_area(self, weights: Floats) -> Floats:
+        """Each area's sum of the rows of W X."""
         assert self.rows.areas is not None
-        every = np.arange(len(self.rows.area_starts), dtype=np.uint32)
-        return Block((), self.rows.areas, None, every, every[:-1], every[:-1])
+        areas = Block.indicators(self.rows.areas, len(self.rows.area_starts) - 1)
+        return self.cross([areas], weights)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
 from fullcount.arrays import Floats, Integers
+from fullcount.models.arrow import Arrow, arrow_factor
 
 RANK_TOLERANCE = 1e-9
 
@@ -19,6 +20,7 @@ class Factor:
     size: int
     kept: Integers
     lower: Floats
+    arrow: Arrow | None = None
 
     @property
     def rank(self) -> int:
@@ -46,7 +48,9 @@ class Factor:
     def root(self) -> Floats:
         """R, with a row for each column of the matrix, such that R R' is the inverse."""
         result = np.zeros((self.size, self.rank))
-        if self.rank:
+        if self.arrow:
+            self.arrow.fill_root(result)
+        elif self.rank:
             result[self.kept] = lapack.dtrtri(self.lower.T)[0]
         return result
 
@@ -58,11 +62,10 @@ class Factor:
 
     def renewed(self, matrix: Floats) -> "Factor":
         """Factorise another matrix on the same columns, with a ridge if rounding demands one."""
-        part = _part(matrix, self.kept)
         for ridge in (0.0, 1e-13, 1e-10, 1e-7, 1e-4):
+            steadied = matrix + np.diag(ridge * matrix.diagonal() + 1e-300) if ridge else matrix
             try:
-                steadied = part + np.diag(ridge * part.diagonal() + 1e-300) if ridge else part
-                return Factor(self.size, self.kept, _cholesky(steadied))
+                return _cholesky(steadied, self.kept)
             except np.linalg.LinAlgError:
                 continue
         return self
@@ -76,14 +79,13 @@ def factorise(matrix: Floats, tiers: Sequence[int] = (), scale: Floats | None = 
     """
     scale = matrix.diagonal() if scale is None else scale
     occupied = np.flatnonzero((scale > 0) & (matrix.diagonal() > RANK_TOLERANCE * scale))
-    part, scale = _part(matrix, occupied), scale[occupied]
     try:
-        lower = _cholesky(part)
-        if np.all(lower.diagonal() ** 2 > 1e4 * RANK_TOLERANCE * scale):
-            return Factor(len(matrix), occupied, lower)
+        factor = _cholesky(matrix, occupied)
+        if np.all(factor.lower.diagonal() ** 2 > 1e4 * RANK_TOLERANCE * scale[factor.kept]):
+            return factor
     except np.linalg.LinAlgError:
         pass
-    unit = np.sqrt(scale)
+    part, unit = _part(matrix, occupied), np.sqrt(scale[occupied])
     ends = np.searchsorted(occupied, [*tiers, len(matrix)])
     kept, lower = _pivoted(part / unit / unit[:, None], np.unique(ends))
     return Factor(len(matrix), occupied[kept], lower * unit[kept, None])
@@ -104,9 +106,12 @@ def _pivoted(matrix: Floats, ends: Integers) -> tuple[Integers, Floats]:
     return kept, lower
 
 
-def _cholesky(matrix: Floats) -> Floats:
+def _cholesky(matrix: Floats, columns: Integers) -> Factor:
     """NumPy's, because SciPy's holds the interpreter lock."""
-    return np.asarray(np.linalg.cholesky(matrix), dtype=np.float64)
+    if arrow := arrow_factor(matrix, columns):
+        return Factor(len(matrix), arrow.order, arrow.lower, arrow)
+    lower = np.linalg.cholesky(_part(matrix, columns))
+    return Factor(len(matrix), columns, np.asarray(lower, dtype=np.float64))
 
 
 def _part(matrix: Floats, index: Integers) -> Floats:

@@ -1,8 +1,8 @@
 """The compiled sweeps over rows.
 
-A design reaches them as `cells[block, row]`, the row's cell in each block's table. The last
-`len(slopes)` blocks are multiplied by `values[slopes[k], row]`. `offsets` says where each block's
-table begins in one long array.
+A design reaches them as `cells[block, row]`, the row's cell in each block's table, which begins
+at `offsets[block]` in one long array. The last `len(slopes)` blocks are multiplied by the lines
+`slopes[k]` of `values`. Those that are purely continuous come last, and are not in `cells`.
 """
 
 from collections.abc import Callable
@@ -90,6 +90,19 @@ def bernoulli(
 
 
 @compiled
+def product(values: Floats, lines: Integers, low: int, room: Floats) -> Floats:
+    """The product of some lines, padded with -1, from row `low` on. It may be made in `room`."""
+    result = values[lines[0], low : low + len(room)]
+    for line in lines[1:]:
+        if line >= 0:
+            factor = values[line, low:]
+            for i in range(len(room)):
+                room[i] = result[i] * factor[i]
+            result = room
+    return result
+
+
+@compiled
 def _four(
     cells: Integers, offsets: Integers, table: Floats, block: int, low: int
 ) -> tuple[Any, ...]:
@@ -119,7 +132,7 @@ def gather(
     eta: Floats,
 ) -> None:
     """Fill `eta` with the linear predictor of the rows from `low` on."""
-    plain = len(cells) - len(slopes)
+    plain, room = len(offsets) - 1 - len(slopes), np.empty(STRIP)
     for start in range(0, len(eta), STRIP):
         out = eta[start : start + STRIP]
         out[:] = 0.0
@@ -136,9 +149,10 @@ def gather(
                 if block + 3 < plain:
                     running += of_d[d[i]]
                 out[i] = running
-        for block in range(plain, len(cells)):
-            part, value = table[offsets[block] :], values[slopes[block - plain], low + start :]
-            if offsets[block + 1] - offsets[block] == 1:
+        for block in range(plain, len(offsets) - 1):
+            part = table[offsets[block] :]
+            value = product(values, slopes[block - plain], low + start, room[: len(out)])
+            if block >= len(cells):
                 slope = part[0]
                 for i in range(len(out)):
                     out[i] += slope * value[i]
@@ -159,7 +173,7 @@ def scatter(
     table: Floats,
 ) -> None:
     """Add the amounts of the rows from `low` on to their cells."""
-    plain = len(cells) - len(slopes)
+    plain, room = len(offsets) - 1 - len(slopes), np.empty(STRIP)
     for start in range(0, len(amounts), STRIP):
         amount = amounts[start : start + STRIP]
         for block in range(0, plain, 4):
@@ -175,9 +189,10 @@ def scatter(
                     of_c[c[i]] += add
                 if block + 3 < plain:
                     of_d[d[i]] += add
-        for block in range(plain, len(cells)):
-            part, value = table[offsets[block] :], values[slopes[block - plain], low + start :]
-            if offsets[block + 1] - offsets[block] == 1:
+        for block in range(plain, len(offsets) - 1):
+            part = table[offsets[block] :]
+            value = product(values, slopes[block - plain], low + start, room[: len(amount)])
+            if block >= len(cells):
                 part[0] += dot(amount, value)
             else:
                 cell = cells[block, low + start :]

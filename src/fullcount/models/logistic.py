@@ -114,8 +114,8 @@ class Summit:
         design = Design(self.design.rows, added, self.design.block_cells)
         variance = self.point.variance
         cross = np.empty((added.size, self.fit.layout.size))
-        for block in design.blocks:
-            cross[block.columns] = self.design.cross(block, variance)
+        columns = np.concatenate([block.columns for block in design.blocks])
+        cross[columns] = self.design.cross(design.blocks, variance)
         return design.totals(self.point.residual), design.gram(variance), cross
 
     def toward(self, layout: Layout) -> "Summit":

@@ -78,7 +78,7 @@ class LaplaceLikelihood:
     def information(self, point: Point) -> tuple[Floats, Floats]:
         """The coefficients' information with the effects eliminated, and each area's sum wv."""
         tau = _variance(point.parameters)
-        cross = self.design.cross(self.design.area_block(), point.variance)
+        cross = self.design.by_area(point.variance)
         areas = cross[:, 0].copy()
         cross *= np.sqrt(tau / (1 + tau * areas))[:, None]
         return self.design.gram(point.variance) - cross.T @ cross, areas
@@ -133,10 +133,10 @@ def sandwich(design: Design, fit: Fit) -> Floats:
     squares = (rows.weights * (rows.outcome - p)) ** 2
     scatter = design.gram(squares)
     if fit.sigma:
-        areas, precision = design.area_block(), fit.sigma**-2
-        absorbed = design.cross(areas, rows.weights * p * (1 - p))
+        precision = fit.sigma**-2
+        absorbed = design.by_area(rows.weights * p * (1 - p))
         absorbed /= absorbed[:, :1] + precision
-        cross = design.cross(areas, squares)
+        cross = design.by_area(squares)
         shared = absorbed.T @ (cross - absorbed * (cross[:, :1] + precision) / 2)
         scatter -= shared + shared.T
     inverse = fit.factor.root @ fit.factor.root.T

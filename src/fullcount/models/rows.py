@@ -65,22 +65,11 @@ class Rows:
         return threads.each(function, items)
 
     @cached_property
-    def _continuous(self) -> tuple[list[Term], Floats]:
+    def continuous(self) -> tuple[list[str], Floats]:
+        """The continuous variables, and a matrix with a line for each."""
         names = [name for name, variable in self.variables.items() if not variable.levels]
         matrix = np.array([self.columns[name] for name in names], dtype=np.float64)
-        return [(name,) for name in names], matrix.reshape(len(names), len(self))
-
-    def products(self, slopes: Sequence[Term]) -> tuple[Floats, Integers]:
-        """A matrix, and which of its lines holds each product of continuous variables."""
-        known, matrix = self._continuous
-        if not set(known).issuperset(slopes):
-            known = list(dict.fromkeys(slopes))
-            matrix = np.empty((len(known), len(self)))
-            for line, (first, *others) in zip(matrix, known, strict=True):
-                line[:] = self.columns[first]
-                for name in others:
-                    line *= self.columns[name]
-        return matrix, np.array([known.index(term) for term in slopes], dtype=np.int64)
+        return names, matrix.reshape(len(names), len(self))
 
     def term(self, names: Iterable[str]) -> Term:
         """The one spelling of a term: its variables in the order in which they were coded."""

@@ -15,6 +15,8 @@ from fullcount.models.layout import Layout
 from fullcount.models.logistic import Fit, Summit
 from fullcount.models.terms import Term
 
+DENSE_BATCH = 64  # purely continuous terms that are crossed with the model as one matrix
+
 
 @dataclass(frozen=True)
 class ChiSquare:
@@ -66,19 +68,24 @@ def score_tests(summit: Summit, terms: Iterable[Term]) -> dict[Term, tuple[ChiSq
     added = Design(rows, layout, summit.design.block_cells)
     scores = added.totals(point.residual)
 
-    def test(block: Block) -> dict[Term, tuple[ChiSquare, Factor]]:
-        own = block.cross(block, block.scaled(point.variance))
-        explained = summit.design.cross(block, point.variance) @ summit.fit.factor.root
-        tests, low = {}, 0
-        for term in block.terms:
-            score = scores[layout.spans[term]]
-            span = slice(low, low := low + len(score))
-            rest = own[span, span] - explained[span] @ explained[span].T
-            factor = factorise(rest, scale=own.diagonal()[span])
-            tests[term] = ChiSquare(factor.quadratic(score), factor.rank), factor
+    def test(blocks: list[Block]) -> dict[Term, tuple[ChiSquare, Factor]]:
+        explained = summit.design.cross(blocks, point.variance) @ summit.fit.factor.root
+        tests = {}
+        for block in blocks:
+            own = block.cross(block, block.scaled(point.variance))
+            for term in block.terms:
+                score = scores[layout.spans[term]]
+                size = len(score)
+                rest = own[:size, :size] - explained[:size] @ explained[:size].T
+                factor = factorise(rest, scale=own.diagonal()[:size])
+                tests[term] = ChiSquare(factor.quadratic(score), factor.rank), factor
+                own, explained = own[size:, size:], explained[size:]
         return tests
 
-    return {term: one for tests in rows.each(test, added.blocks) for term, one in tests.items()}
+    dense = [block for block in added.blocks if block.dense]
+    batches = [[block] for block in added.blocks if not block.dense]
+    batches += [dense[low : low + DENSE_BATCH] for low in range(0, len(dense), DENSE_BATCH)]
+    return {term: one for tests in rows.each(test, batches) for term, one in tests.items()}
 
 
 def joint_score_test(summit: Summit, terms: Iterable[Term]) -> ChiSquare:
