@@ -99,7 +99,8 @@ class Packing:
 
         def block(index: int) -> Block:
             group, terms = groups[index], tuple(groups[index].terms)
-            copies = kernels.LANES if lanes and 1 < group.size <= limit // kernels.LANES else 1
+            roomy = lanes and not group.dense and group.size * kernels.LANES <= limit
+            copies = kernels.LANES if roomy else 1
             if not group.dense:
                 cell_numbers(rows, tuple(group.levels), cells[index], copies)
             codings = tuple(layout.codings[term] for term in terms)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fullcount.arrays import Floats, Integers
-from fullcount.models.kernels import LANES, STRIP, compiled, dot, product, total
+from fullcount.models.kernels import LANES, STRIP, compiled, dot, product, summing, total
 
 
 @compiled
@@ -21,26 +21,43 @@ def tabulate(cells: Integers, size: int, amounts: Floats, values: Floats) -> Flo
     return sums
 
 
+@summing
+def _add_four_dots(x: Floats, lines: Floats, out: Floats) -> None:
+    a, b, c, d = 0.0, 0.0, 0.0, 0.0
+    for i in range(len(x)):
+        a += x[i] * lines[0, i]
+        b += x[i] * lines[1, i]
+        c += x[i] * lines[2, i]
+        d += x[i] * lines[3, i]
+    for k, value in enumerate((a, b, c, d)):
+        out[k] += value
+
+
 @compiled
 def cross_dense(
     values: Floats, slopes_a: Integers, slopes_b: Integers, w: Floats, low: int
 ) -> Floats:
     """A'WB over the rows from `low` on, where each column is a product of lines of `values`."""
-    out, strip = np.zeros((len(slopes_a), len(slopes_b))), STRIP // 8
-    a, b, room = np.zeros((len(slopes_a), strip)), np.zeros((len(slopes_b), strip)), np.empty(strip)
+    same, strip = np.array_equal(slopes_a, slopes_b), STRIP // 4
+    out, room = np.zeros((len(slopes_a), len(slopes_b) + 3)), np.empty(strip)
+    a, b = np.zeros((len(slopes_a), strip)), np.zeros((4, strip))
     for start in range(0, len(w), strip):
-        size = min(strip, len(w) - start)
-        weight, a[:, size:] = w[start:], 0.0
+        weight = w[start : start + strip]
+        size = len(weight)
         for j in range(len(a)):
-            value, line = product(values, slopes_a[j], low + start, room[:size]), a[j]
+            value = product(values, slopes_a[j], low + start, room[:size])
             for i in range(size):
-                line[i] = weight[i] * value[i]
-        for k in range(len(b)):
-            value, line = product(values, slopes_b[k], low + start, room[:size]), b[k]
-            for i in range(size):
-                line[i] = value[i]
-        out += a @ b.T
-    return out
+                a[j, i] = weight[i] * value[i]
+        for first in range(0, len(slopes_b), 4):
+            for k in range(min(4, len(slopes_b) - first)):
+                value = product(values, slopes_b[first + k], low + start, room[:size])
+                for i in range(size):
+                    b[k, i] = value[i]
+            for j in range(first if same else 0, len(a)):
+                _add_four_dots(a[j, :size], b, out[j, first:])
+    for j in range(len(a) if same else 0):
+        out[:j, j] = out[j, :j]
+    return out[:, : len(slopes_b)]
 
 
 @compiled

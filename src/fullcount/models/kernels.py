@@ -29,7 +29,14 @@ def compiled(function: Function) -> Function:
     return cast(Function, jit(function))
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc"})
+def summing(function: Function) -> Function:
+    """Compile a loop whose sums may be taken in any fixed order, so that it can use vectors."""
+    return cast(
+        Function, numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})(function)
+    )
+
+
+@summing
 def total(values: Floats) -> float:
     result = 0.0
     for i in range(len(values)):
@@ -37,7 +44,7 @@ def total(values: Floats) -> float:
     return result
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@summing
 def dot(a: Floats, b: Floats) -> float:
     result = 0.0
     for i in range(len(a)):
