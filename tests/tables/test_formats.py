@@ -1,8 +1,11 @@
 """What is particular to workbooks, SAS, SPSS, Stata and Parquet, and to their libraries."""
 
+import re
+from contextlib import nullcontext
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -131,6 +134,24 @@ def test_a_workbooks_errors_and_merged_cells_are_not_taken_for_gaps(tmp_path):
     with pytest.raises(DataError, match=r"`tenure` has a formula's error .*missing_values"):
         codes(path, "tenure")
     assert codes(path, "tenure", missing_values=["#N/A"]) == {"tenure": ["own", None]}
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_merged_rows_in_an_ods_file_are_not_taken_for_gaps(tmp_path, rows):
+    def row(*texts):
+        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+        cells = [cell.format(text) if text else "<table:covered-table-cell/>" for text in texts]
+        return f"<table:table-row>{''.join(cells)}</table:table-row>"
+
+    first = row("north", "1").replace("-cell ", f'-cell table:number-rows-spanned="{rows}" ', 1)
+    sheet = row("area", "id") + first + row("", "2")
+    with ZipFile(SAVED / "records.ods") as old, ZipFile(path := tmp_path / "a.ods", "w") as new:
+        for name in old.namelist():
+            text = old.read(name).decode()
+            new.writestr(name, re.sub("<table:table-row>.*</table:table-row>", sheet, text))
+    assert codes(path, "id") == {"id": ["1", "2"]}
+    with nullcontext() if rows == 1 else pytest.raises(DataError, match="may be merged cells"):
+        assert codes(path, "area") == {"area": ["north", None]}
 
 
 def test_long_decimal_identifiers_stay_apart(tmp_path):

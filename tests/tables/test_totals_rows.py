@@ -1,6 +1,7 @@
 """A row of totals is never counted as people."""
 
 import shutil
+from contextlib import nullcontext
 from importlib.resources import files
 
 import pandas as pd
@@ -11,6 +12,7 @@ from fullcount.errors import DataError
 from fullcount.imputation.joining import identify
 from fullcount.params.accuracy import Evidence
 from fullcount.params.augmentation import Augmentation
+from fullcount.params.data import Variable
 from fullcount.params.loading import load_parameters
 from fullcount.proxy.files import read_survey
 from fullcount.tables.margins import refuse_margins
@@ -33,6 +35,16 @@ def test_a_total_at_the_foot_is_refused_even_if_its_label_is_not_read(tmp_path, 
 
 def test_total_may_be_a_level(tmp_path):
     assert len(opened(tmp_path, "loss,n\ntotal,1\nnone,2\ntotal,3\n").frame(["loss"])) == 3
+
+
+@pytest.mark.parametrize(
+    ("last", "record"),
+    [("Sum,m,30", True), ("total,f,7", True), ("Sum,,30", False), ("Sum,m,70", False)],
+)
+def test_a_last_row_like_those_above_is_a_record(tmp_path, last, record):
+    file = opened(tmp_path, f"name,sex,n\nLi,m,30\nWu,f,40\n{last}\n")
+    with nullcontext() if record else pytest.raises(DataError, match="row of totals"):
+        assert len(file.frame(["sex"])) == 3
 
 
 def test_a_repeated_header_is_not_a_person(tmp_path):
@@ -60,6 +72,34 @@ def test_margins_in_a_table_of_counts_are_refused(tmp_path, rows):
 )
 def test_neither_the_word_nor_the_sum_is_enough(tmp_path, rows):
     assert refuse_margins(opened(tmp_path, f"x,n\n{rows}\n"), "n") is None
+
+
+@pytest.mark.parametrize(
+    "rows", ["Not at all,50\nb,30\nc,20", "All other,50\nb,30\nc,20", "hit,8\nmiss,2\n,1\n,9"]
+)
+def test_an_ordinary_label_or_an_empty_note_may_hold_half(tmp_path, rows):
+    assert refuse_margins(opened(tmp_path, f"x,n\n{rows}\n"), "n") is None
+
+
+def test_a_declared_class_and_a_classifier_are_no_margins(tmp_path):
+    classes = ["total", "some", "none"]
+    cells = pd.DataFrame([[180, 12, 8], [10, 85, 5], [10, 3, 87]], classes, classes)
+    cells = cells.stack().rename_axis(["true", "predicted"]).reset_index(name="count")
+    models = ["svm", "logit", "ensemble", "all words"]
+    pd.concat(cells.assign(model=m) for m in models).to_csv(path := tmp_path / "a.csv", index=False)
+    given = Evidence(confusion=path, population=5000, classifier="model")
+    assert read_tables(given, [], classes, None).confusion.weight.sum() == 1600
+    with pytest.raises(DataError, match="`true` marks rows of totals"):
+        read_tables(given, [], None, None)
+
+
+def test_a_declared_level_of_the_population_is_no_margin(tmp_path):
+    shutil.copytree(str(files("fullcount.params") / "examples"), tmp_path, dirs_exist_ok=True)
+    with_margin(tmp_path / "augment-population.csv", "loss")
+    given = load_parameters(Augmentation, tmp_path / "augment.yaml", [])
+    assert read_survey(given.data, given.plan, {"loss": Variable(levels=["Total", "m", "f"])})
+    with pytest.raises(DataError, match="`loss` marks rows of totals"):
+        read_survey(given.data, given.plan, {"other": Variable(levels=["Total"])})
 
 
 def with_margin(path, column, count="count"):

@@ -89,7 +89,7 @@ def read_tables(
         return Tables(test, _in_proportion(test, list(tested), data.population or 0))
 
     other = open_file(data.classified, data)
-    counts = _classified(other, keys, data)
+    counts = _classified(other, keys, data, classes)
     _refuse_stray_labels(other, counts, test, undeclared, data)
     _refuse_misread_counts(other, counts, keys, data)
     _refuse_thin_classifiers(other, counts, test, data)
@@ -112,8 +112,9 @@ def _confusion(
     file: InputFile, keys: dict[str, str], data: Evidence, declared: list[str] | None
 ) -> pd.DataFrame:
     """A row for each cell or, with no predicted column, a column for each predicted class."""
+    levels = dict.fromkeys([data.true, data.predicted], declared)
     if file.has(data.predicted):
-        refuse_margins(file, data.count)
+        refuse_margins(file, data.count, levels, data.classifier)
         sums = _sums(file, keys | {"predicted": data.predicted}, data.count)
     else:
         classes = list(tally(file.table([data.true])[data.true]))
@@ -130,7 +131,7 @@ def _confusion(
                 "remove it."
             )
         for name in classes[:2]:
-            refuse_margins(file, name)
+            refuse_margins(file, name, levels, data.classifier)
         sums = pd.concat(_sums(file, keys, name).assign(predicted=name) for name in classes)
     if broken := int((sums.weight % 1 != 0).sum()):
         raise DataError(
@@ -150,10 +151,12 @@ def _holds_counts(values: dict[str, int], classes: int) -> bool:
     return not coded and all(map(str.isdigit, values)) and bool(values.keys() - {"0"})
 
 
-def _classified(file: InputFile, keys: dict[str, str], data: Evidence) -> pd.DataFrame:
+def _classified(
+    file: InputFile, keys: dict[str, str], data: Evidence, declared: list[str] | None
+) -> pd.DataFrame:
     count = data.count if file.has(data.count) else None
     if count:
-        refuse_margins(file, count)
+        refuse_margins(file, count, {data.predicted: declared}, data.classifier)
     sums = _sums(file, keys | {"predicted": data.predicted}, count, data.probabilities)
     return sums.drop(columns=["squares", "records"]).rename(columns={"weight": "count"})
 

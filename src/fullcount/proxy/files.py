@@ -51,13 +51,15 @@ def read_survey(data: ProxyFiles, plan: Plan, variables: dict[str, Variable]) ->
     flags = [names.in_census, names.in_survey, names.attribute]
     identifiers = [names.id, names.reporter, names.subject, *names.key]
     levels = _Levels(plan, variables)
+    declared = {name: variable.levels or () for name, variable in variables.items()}
+    declared["level"] = [level for name in plan.answers for level in declared.get(name, ())]
 
     def read(
         path: Path, needed: Sequence[str], wanted: Sequence[str | None], counts: bool = False
     ) -> pd.DataFrame:
         file = open_file(path, data, plan)
         if counts and file.has(names.count):
-            refuse_margins(file, names.count)
+            refuse_margins(file, names.count, declared, apart="variable")
         present = [
             n for n in wanted if n and (file.has(n) or all(map(file.has, rules.sources([n]))))
         ]

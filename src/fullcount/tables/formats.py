@@ -1,6 +1,8 @@
 """Parquet, Excel, SAS, SPSS and Stata files, each as column names and batches of Arrow arrays."""
 
 import codecs
+import re
+import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -122,6 +124,7 @@ class Workbook(Format):
             covered = np.zeros(cells.shape, bool)
             for (top, left), (bottom, right) in filled[0].merged_cell_ranges if merges else ():
                 covered[top : bottom + 1, left : right + 1].flat[1:] = True
+        self.hidden_merges = not merges and _merges_rows(path)
         position = header_position(cells[:TOP_ROWS].tolist(), format.header_row)
         self.names = [self._text(cell) for cell in cells[position : position + 1].ravel()]
         records = [
@@ -148,6 +151,11 @@ class Workbook(Format):
                 f"{where} has a merged cell in {counted(merged)}. Unmerge the cells, and give "
                 "every row its own value."
             )
+        if self.hidden_merges and any(cell == "" for cell in cells):
+            raise DataError(
+                f"{where} has gaps that may be merged cells. Unmerge the file's cells and give "
+                "every row its own value, or save it as .xlsx."
+            )
         errors = [cell.value for cell in cells if type(cell) is calamine.CellError]
         if errors := [error for error in errors if error not in self.format.missing_values]:
             raise DataError(
@@ -158,6 +166,12 @@ class Workbook(Format):
         if {type(value) for value in values} <= {int, float, type(None)}:
             return pa.array(np.array(values, dtype=np.float64), from_pandas=True)
         return pa.array(list(map(self._text, cells)), pa.string())
+
+
+def _merges_rows(path: Path) -> bool:
+    """Whether some cell of an .ods file spans several rows."""
+    with zipfile.ZipFile(path) as archive:
+        return bool(re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")))
 
 
 class Statistical(Format):

@@ -133,7 +133,7 @@ class InputFile:
         """Refuse a last row that opens with a word for a total, if no row just above it does."""
         firsts = [next(filter(None, map(str.strip, row)), "") for row in self._source.foot]
         named = [bool(re.fullmatch(rf"(?i)(grand )?({TOTAL}) ?:?", first)) for first in firsts]
-        if sum(named) == 1 and named[-1]:
+        if sum(named) == 1 and named[-1] and not _ends_in_a_record(self._source.foot):
             raise DataError(
                 f"{self.name}: the last row looks like a row of totals. Remove it or, if it is a "
                 "record, move it up."
@@ -194,6 +194,21 @@ class InputFile:
             raise error from None
         finally:
             error.__context__ = None
+
+
+def _ends_in_a_record(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether each of the last row's cells but the first is a value from above, or a lesser number.
+
+    A row of totals has a gap, a mark of its own or a sum.
+    """
+
+    def ordinary(*column: str) -> bool:
+        *above, last = map(str.strip, column)
+        if last.isdecimal() and any(cell.isdecimal() and int(cell) > int(last) for cell in above):
+            return True
+        return bool(last) and last in above
+
+    return len(rows) > 2 and all(list(map(ordinary, *rows))[1:] or [False])
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
