@@ -214,3 +214,17 @@ def test_init_leaves_no_half_of_a_file(cli, no_room, folder, tmp_path):
     (tmp_path / "guessed.yaml").unlink()
     assert no_room(lambda: cli(*given)).status == 2
     assert cli(*given).status == 0
+
+
+def test_a_branch_is_on_the_disk_before_it_is_published(tmp_path, monkeypatch):
+    workspace, synced = Workspace.create(tmp_path / "workspace"), set()
+    target = workspace.root / "branches" / "main" / "1"
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.add((os.fstat(file).st_ino, target.exists()))
+    )
+    with workspace.scratch() as folder:
+        (folder / "tables").mkdir()
+        (folder / "tables" / "area.csv").write_text("area")
+        branches.add_branch(workspace, branches.Branch(folder, "main", "select", ""))
+    assert {(path.stat().st_ino, False) for path in [target, *target.rglob("*")]} <= synced
+    assert (target.parent.stat().st_ino, True) in synced

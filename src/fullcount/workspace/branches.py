@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fullcount.errors import InputError, ParameterError, StorageError
-from fullcount.workspace.folder import Workspace, read_record, settle
+from fullcount.workspace.folder import Workspace, read_record, settle, sync
 
 REPORT = "report.html"
 
@@ -92,10 +92,13 @@ def add_branch(workspace: Workspace, draft: Branch) -> Branch:
     record = {part.name: getattr(draft, part.name) for part in fields(draft)}
     del record["folder"], record["version"]
     workspace.write_record(draft.folder / _RECORD, record)
+    # A stage's result is checked before use and made again, but a branch is never repaired.
+    sync(*draft.folder.rglob("*"), draft.folder)
     home = workspace.folder("branches", draft.name)
     version = max(_versions(home), default=0) + 1
     while not settle(draft.folder, home / str(version)):
         version += 1
+    sync(home, home.parent)
     return _read(home / str(version))
 
 

@@ -81,10 +81,8 @@ class Workspace:
     def write(self, file: Path, text: str) -> None:
         """Write `file` whole or not at all."""
         with self.scratch() as scratch:
-            with (scratch / file.name).open("w", encoding="utf-8", newline="") as stream:
-                stream.write(text)
-                stream.flush()
-                os.fsync(stream.fileno())
+            (scratch / file.name).write_text(text, encoding="utf-8", newline="")
+            sync(scratch / file.name)
             _close_to_others(scratch / file.name)
             (scratch / file.name).replace(file)
 
@@ -112,6 +110,20 @@ def settle(scratch: Path, target: Path) -> bool:
             return False
         raise
     return True
+
+
+def sync(*paths: Path) -> None:
+    """Put files and folders on the disk, so that a power cut cannot empty them."""
+    for path in paths:
+        with suppress(PermissionError):  # Windows opens no folder
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as fault:
+                if fault.errno not in (errno.EINVAL, errno.EBADF):  # not every disk can be asked
+                    raise
+            finally:
+                os.close(descriptor)
 
 
 def read_record(file: Path, name: str) -> dict[str, Any]:
