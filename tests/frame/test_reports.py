@@ -192,3 +192,9 @@ def test_a_plot_is_drawn_once_in_a_workspace(tmp_path, monkeypatch):
     assert (page(2), len(drawn)) == (first, 1)
     next(tmp_path.glob("plots/*")).write_text("<svg")
     assert page(2) == first != page(3)
+
+
+def test_the_row_with_most_misses_is_not_hidden_for_the_sake_of_the_fewest():
+    frame = pd.DataFrame({"size": 700, "counted": [520, 660, 683, 694]})
+    shown = cells(b.Table(frame, counts=["counted"], total="size"), 10)
+    assert [row[-1] for row in shown.rows] == ["520", "660", "hidden", "hidden"]

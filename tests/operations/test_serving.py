@@ -8,8 +8,10 @@ import time
 from contextlib import closing
 
 import httpx
+import pandas as pd
 import pytest
 from filelock import FileLock
+from marked_records import MARK, SELECTION, leaks, write_marked
 
 from fullcount.workspace.branches import find_branch
 from fullcount.workspace.folder import Workspace
@@ -188,6 +190,20 @@ def test_a_rerun_starts_from_the_form_in_a_browser(served, browse):
     assert rerun.parameters == earlier.parameters | {"interactions": changed}
     assert "stage-4-interactions" in ran(rerun)
     assert not {"stage-1-load", "stage-2-survey", "stage-3-main-effects"} & ran(rerun)
+
+
+def test_a_marker_reaches_neither_the_terminal_nor_prefect(served, tmp_path):
+    census = write_marked(tmp_path) / "census.csv"
+    pd.read_csv(census).assign(x=lambda f: f["id"]).to_csv(census, index=False)
+    data = SELECTION["data"] | {"linked": str(tmp_path / "linked.csv"), "census": str(census)}
+    run = served.submit("select/select", parameters=SELECTION | {"data": data}, branch="marked")
+    served.office.until(lambda: served.state(run)["type"] in ("COMPLETED", "FAILED", "CRASHED"))
+    assert "`x` is not a finite number" in served.state(run)["message"]
+    served.office.hear(served.process, "`x` is not a finite number")
+    with closing(sqlite3.connect(served.home / "prefect.db", 60)) as database:
+        assert not leaks("\n".join([served.process.said(), *database.iterdump()]))
+    (withheld,) = served.office.workspace.glob("withheld/*.csv")
+    assert MARK in withheld.read_text()
 
 
 def test_the_schedule_fires_and_makes_a_release(served):

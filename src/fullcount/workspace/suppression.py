@@ -80,6 +80,8 @@ def _protect(
 ) -> None:
     """Add to `hidden`. `lines` has rows and their lines' numbers: 2n and 2n + 1 have one sum."""
     counts, before = np.nan_to_num(counts), -1
+    # The rarest thing counted chooses first, or the row that has most of it would be the one to go.
+    counts = counts[:, np.argsort(counts.sum(axis=0), kind="stable")]
     while hidden.sum() > before:
         before = int(hidden.sum())
         for rows, numbers in lines:
