@@ -154,8 +154,8 @@ def _describe(
     prepared, effects = survey.load(), parameters.main_effects
     labels = Labels(prepared, filter(None, [*prepared.recipe.predictors, prepared.design.area]))
     report = partial(outcomes_section, labels=labels, threshold=run.threshold)
-    outcomes = run.stage("stage-2-outcomes", outcome_tables, report, survey=survey).load()
-    fits = run.stage(
+    tabulated = run.submit("stage-2-outcomes", outcome_tables, report, survey=survey)
+    fits = run.submit(
         "stage-2-simple-fits",
         fit_simple_models,
         simple_fits_section,
@@ -172,7 +172,9 @@ def _describe(
         forced=effects.forced,
         seed=parameters.seed,
     )
-    found.evidence |= {"outcome_by_level": outcomes.national, "simple_fits": fits.load().table}
+    outcomes = tabulated.result().load()
+    found.evidence["outcome_by_level"] = outcomes.national
+    found.evidence["simple_fits"] = fits.result().load().table
     if outcomes.by_area is not None:
         found.evidence["outcome_by_area"] = outcomes.by_area
     return labels

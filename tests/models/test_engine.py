@@ -126,8 +126,9 @@ def test_a_fit_from_a_neighbour_is_the_fit_from_nothing(seed, size):
             np.testing.assert_allclose(near.information, matrix.T * (p - p * p) @ matrix, atol=1e-7)
 
 
-def test_the_second_fitter_reaches_the_same_maximum():
-    _, _, rows = random_rows(5, 4000)
+@pytest.mark.parametrize("size", [4000, 110_000])
+def test_the_second_fitter_reaches_the_same_maximum(size):
+    _, _, rows = random_rows(5, size)
     second = SecondFitter(rows)
     for terms in ([("a",)], [("a", "b"), ("e", "x")], [("a", "b", "x"), ("x", "z")]):
         first = fit_logistic(Design(rows, Layout(rows.variables, with_parents(terms))))

@@ -7,11 +7,13 @@ from scipy.special import expit
 
 from fullcount.arrays import Floats
 from fullcount.models import kernels
+from fullcount.models.blocks import NO_VALUES
+from fullcount.models.cross_kernels import tabulate
 from fullcount.models.design import Design
 from fullcount.models.factor import Factor
 from fullcount.models.logistic import Fit, LogisticLikelihood
 from fullcount.models.optimiser import Point, Solve, maximise
-from fullcount.models.rows import PIECE, Rows, sums_by
+from fullcount.models.rows import Rows
 from fullcount.threads import each
 
 _LOG_VARIANCES = (-30.0, 12.0)
@@ -33,7 +35,7 @@ def find_modes(rows: Rows, eta: Floats, weights: Floats, tau: float, start: Floa
     """The conditional modes, given the fixed part `eta` and the effects' variance `tau`."""
     starts, effects = rows.area_starts, start.copy()
     sums, residual, variance = np.empty((len(start), 3)), np.empty(len(eta)), np.empty(len(eta))
-    cuts = np.unique([*np.searchsorted(starts, range(0, len(eta), PIECE)), len(start)])
+    cuts = np.unique([*np.searchsorted(starts, [piece.start for piece in rows.pieces]), len(start)])
 
     def solve(index: int) -> None:
         a, b = cuts[index], cuts[index + 1]
@@ -100,7 +102,9 @@ def fit_mixed(design: Design, logistic: Fit) -> Fit:
     assert rows.areas is not None
     flat = LogisticLikelihood(design).at(logistic.beta)
     count = len(rows.area_starts) - 1
-    residuals, information = (sums_by(rows.areas, x, count) for x in (flat.residual, flat.variance))
+    residuals, information = (
+        tabulate(rows.areas, count, x, NO_VALUES) for x in (flat.residual, flat.variance)
+    )
     boundary = replace(logistic, effects=np.zeros(count), area_information=information)
     tau = _first_variance(residuals, information)
     if tau == 0:

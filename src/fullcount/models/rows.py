@@ -16,7 +16,8 @@ from fullcount.models.variables import Variable
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-PIECE = 48 * 1024  # rows that one thread takes at a time
+PIECE = 2**17  # the most rows that one thread takes at a time
+FEW_ROWS = 100_000  # up to here, handing work to another thread costs more than it saves
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +57,13 @@ class Rows:
 
     @cached_property
     def pieces(self) -> list[slice]:
-        return [slice(low, low + PIECE) for low in range(0, len(self), PIECE)]
+        """Equal parts, in fours, so that two or four threads finish together."""
+        count = 4 * -(-len(self) // (4 * PIECE)) if len(self) > FEW_ROWS else 1
+        return [slice(len(self) * n // count, len(self) * (n + 1) // count) for n in range(count)]
 
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Map over threads, where there are enough rows to repay handing the work over."""
-        if len(self) <= 2 * PIECE:
+        """Map over threads, where there are enough rows."""
+        if len(self) <= FEW_ROWS:
             return [function(item) for item in items]
         return threads.each(function, items)
 

@@ -4,6 +4,7 @@ It runs SciPy's L-BFGS on a SciPy sparse matrix. It borrows the first procedure'
 matrix to precondition, but never its gradient or its answer, unless it has failed on its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ from fullcount.models.layout import Layout
 from fullcount.models.logistic import Fit
 from fullcount.models.rows import Rows
 from fullcount.models.terms import Term
+
+Objective = Callable[[Floats], tuple[float, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +31,7 @@ class SecondFitter:
     """Fits related models to one set of rows, each from its own last answer."""
 
     def __init__(self, rows: Rows) -> None:
-        self.rows = rows
-        self._matrices: dict[Term, sparse.csc_array] = {}
-        # The main effects are most of the matrix, and rarely change from one model to the next.
-        self._lower: tuple[tuple[Term, ...], sparse.csc_array] = (), None
+        self.rows, self._pieces = rows, [_Piece(rows, piece) for piece in rows.pieces]
         self._latest: dict[Term, Floats] = {
             (): np.array([logit(np.average(rows.outcome, weights=rows.weights))])
         }
@@ -39,72 +39,89 @@ class SecondFitter:
     def fit(self, first: Fit) -> SecondFit:
         """Fit the first procedure's terms. On failure, try again from the first's estimates."""
         layout = first.layout
-        lower = tuple(term for term in layout.terms if len(term) < 2)
-        if self._lower[0] != lower:
-            self._lower = lower, self._stack(layout, lower)
-        matrix = self._lower[1], self._stack(layout, layout.terms[len(lower) :])
+        objectives = self.rows.each(lambda piece: piece.objective(layout), self._pieces)
         start = np.zeros(layout.size)
         for term in layout.spans.keys() & self._latest.keys():
             start[layout.spans[term]] = self._latest[term]
-        result = self._climb(matrix, first.factor.root, start)
+        result = self._climb(objectives, first.factor.root, start)
         if not result.converged:
-            result = self._climb(matrix, first.factor.root, first.beta)
+            result = self._climb(objectives, first.factor.root, first.beta)
         elif np.abs(result.beta).max() < 20:
             self._latest = {term: result.beta[span] for term, span in layout.spans.items()}
         return result
 
-    def _climb(
-        self, matrix: tuple[sparse.csc_array, ...], root: Floats, start: Floats
-    ) -> SecondFit:
+    def _climb(self, objectives: list[Objective], root: Floats, start: Floats) -> SecondFit:
         from scipy.optimize import minimize
 
-        rows, (lower, upper) = self.rows, matrix
-        residual = np.empty(len(rows))
+        def whole(z: Floats) -> tuple[float, Floats]:
+            """In these coordinates the gradient is the way from the maximum in standard errors."""
+            beta = start + root @ z
+            values, slopes = zip(*self.rows.each(lambda one: one(beta), objectives), strict=True)
+            return sum(values), root.T @ np.sum(slopes, axis=0)
 
-        def objective(z: Floats) -> tuple[float, Floats]:
-            parts = zip(matrix, np.split(start + root @ z, [lower.shape[1]]), strict=True)
-            main, rest = rows.each(lambda part: part[0] @ part[1], list(parts))
+        # L-BFGS takes a first step of length 1, so that is made the distance to the maximum.
+        origin = np.zeros(root.shape[1])
+        first = whole(origin)
+        unit = max(float(np.linalg.norm(first[1])), 1.0)
 
-            def loss(piece: slice) -> float:
-                sign, weights = 2 * rows.outcome[piece] - 1, rows.weights[piece]
-                odds = np.exp(-np.maximum(sign * (main[piece] + rest[piece]), -600))
-                residual[piece] = sign * weights * odds / (1 + odds)
-                return float(weights @ np.log1p(odds))
+        def objective(x: Floats) -> tuple[float, Floats]:
+            value, slope = whole(unit * x) if x.any() else first
+            return value, unit * slope
 
-            value = sum(rows.each(loss, rows.pieces))
-            gradient = rows.each(lambda part: part.T @ residual, [lower, upper])
-            return value, -root.T @ np.concatenate(gradient)
-
-        # In these coordinates the gradient is the distance from the maximum in standard errors.
-        limit = 1e-4 * np.sqrt(self.rows.tolerance / 1e-11)
+        limit = unit * 1e-4 * np.sqrt(self.rows.tolerance / 1e-11)
         options = {"gtol": limit, "ftol": 0.0, "maxiter": 200}
-        best = minimize(
-            objective, np.zeros(root.shape[1]), jac=True, method="L-BFGS-B", options=options
-        )
-        return SecondFit(
-            start + root @ best.x, -best.fun, bool(np.abs(best.jac).max() < 10 * limit)
-        )
+        best = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options)
+        converged = bool(np.abs(best.jac).max() < 10 * limit)
+        return SecondFit(start + root @ (unit * best.x), -best.fun, converged)
+
+
+class _Piece:
+    """Some of the rows, with the sparse columns of each term that has been fitted."""
+
+    def __init__(self, rows: Rows, piece: slice) -> None:
+        self.variables = rows.variables
+        self.columns = {name: values[piece] for name, values in rows.columns.items()}
+        self.sign, self.weights = 2 * rows.outcome[piece] - 1, rows.weights[piece]
+        self._matrices: dict[Term, sparse.csc_array] = {}
+        # The main effects are most of the matrix, and rarely change from one model to the next.
+        self._lower: tuple[tuple[Term, ...], sparse.csc_array] = (), None
+
+    def objective(self, layout: Layout) -> Objective:
+        """The function that gives these rows' -log likelihood and its gradient."""
+        terms = tuple(term for term in layout.terms if len(term) < 2)
+        if self._lower[0] != terms:
+            self._lower = terms, self._stack(layout, terms)
+        lower, upper = self._lower[1], self._stack(layout, layout.terms[len(terms) :])
+        turned, split = (lower.T, upper.T), lower.shape[1]
+
+        def at(beta: Floats) -> tuple[float, Floats]:
+            margin = self.sign * (lower @ beta[:split] + upper @ beta[split:])
+            odds = np.exp(-np.maximum(margin, -600))
+            residual = self.sign * self.weights * odds / (1 + odds)
+            gradient = np.concatenate([matrix @ residual for matrix in turned])
+            return float(self.weights @ np.log1p(odds)), -gradient
+
+        return at
 
     def _stack(self, layout: Layout, terms: tuple[Term, ...]) -> sparse.csc_array:
-        parts = self.rows.each(lambda term: self._matrix(layout, term), terms)
-        return sparse.hstack([sparse.csc_array((len(self.rows), 0)), *parts], format="csc")
+        parts = [self._matrix(layout, term) for term in terms]
+        return sparse.hstack([sparse.csc_array((len(self.sign), 0)), *parts], format="csc")
 
     def _matrix(self, layout: Layout, term: Term) -> sparse.csc_array:
         if term not in self._matrices:
-            rows, span = self.rows, layout.spans[term]
-            present = np.ones(len(rows), dtype=bool)
+            span, present = layout.spans[term], np.ones(len(self.sign), dtype=bool)
             for name, _, left_out in layout.codings[term]:
-                present &= rows.columns[name] != left_out
+                present &= self.columns[name] != left_out
             index = np.flatnonzero(present).astype(np.int32)
             column, values = np.zeros(len(index), dtype=np.int32), np.ones(len(index))
             for name, levels, left_out in layout.codings[term]:
-                codes = rows.columns[name][index]
+                codes = self.columns[name][index]
                 dropped = int(left_out >= 0)
                 column = column * (levels - dropped) + codes - dropped * (codes > left_out)
             for name in term:
-                if not rows.variables[name].levels:
-                    values *= rows.columns[name][index]
-            shape = len(rows), span.stop - span.start
+                if not self.variables[name].levels:
+                    values *= self.columns[name][index]
+            shape = len(self.sign), span.stop - span.start
             self._matrices[term] = sparse.csc_array(
                 (values, (index, column.astype(np.int32))), shape
             )
