@@ -1,3 +1,6 @@
+import gc
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -29,6 +32,26 @@ def test_nested_work_keeps_its_order(monkeypatch):
     monkeypatch.setenv("FULLCOUNT_WORKERS", "2")
     found = threads.each(lambda a: threads.each(lambda b: a * b, range(3)), range(4))
     assert found == [[a * b for b in range(3)] for a in range(4)]
+
+
+def test_an_idle_core_helps_and_a_claimed_one_does_not(monkeypatch):
+    monkeypatch.setenv("FULLCOUNT_WORKERS", "2")
+    meeting = threading.Barrier(2, timeout=30)
+    assert sorted(threads.each(lambda _: meeting.wait(), range(2))) == [0, 1]
+    with threads.computing(), ThreadPoolExecutor(1) as other:
+        used = other.submit(threads.each, lambda _: threading.get_ident(), range(5000)).result()
+    assert len(set(used)) == 1
+
+
+def test_results_are_freed_without_the_collector(monkeypatch):
+    monkeypatch.setenv("FULLCOUNT_WORKERS", "2")
+    gc.disable()
+    try:
+        made = [weakref.ref(threads.each(lambda n: {n}, range(4))[0]) for _ in range(200)]
+        threading.Event().wait(0.05)
+        assert sum(one() is not None for one in made) <= 2  # an idle helper may hold its last
+    finally:
+        gc.enable()
 
 
 def test_a_wrong_number_of_workers_is_refused(monkeypatch):

@@ -6,11 +6,11 @@ in order, so one worker and many give the same bits.
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
-from itertools import count
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -36,42 +36,87 @@ def workers() -> int:
     return int(setting)
 
 
+class _Crew:
+    """The helper threads, and the set of all threads that are computing."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.busy = size, set[object]()
+        self.pool = ThreadPoolExecutor(size, "fullcount")
+
+    def recruit(self, work: Callable[[Callable[[], bool]], None]) -> Future[None]:
+        """Have a helper `work`, for as long as it takes no other thread's core."""
+        place = object()  # held for the helper until it has started
+
+        def assist() -> None:
+            with self.counting(True):
+                self.busy.discard(place)
+                work(lambda: len(self.busy) <= self.size)
+
+        self.busy.add(place)
+        future = self.pool.submit(assist)
+        future.add_done_callback(lambda _: self.busy.discard(place))
+        return future
+
+    @contextmanager
+    def counting(self, busy: bool) -> Iterator[None]:
+        me = threading.get_ident()
+        before = me in self.busy
+        (self.busy.add if busy else self.busy.discard)(me)
+        try:
+            yield
+        finally:
+            (self.busy.add if before else self.busy.discard)(me)
+
+
 @cache
-def _helpers(size: int, process: int) -> tuple[ThreadPoolExecutor, threading.Semaphore]:
-    """A pool and the count of its idle threads, for each process: a fork inherits no threads."""
-    return ThreadPoolExecutor(size, "fullcount"), threading.Semaphore(size)
+def _crew(size: int, process: int) -> _Crew:
+    """One for each process: a fork inherits no threads."""
+    return _Crew(size)
+
+
+def computing() -> AbstractContextManager[None]:
+    """Claim a core for this thread, so that no helper of another's competes for it."""
+    return _crew(workers(), os.getpid()).counting(True)
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Apply `function` to the items. The caller works through them, joined by any idle helpers.
+    """Apply `function` to the items. The caller works through them, helped while a core is idle.
 
     So calls may nest, and a busy machine pays nothing for handing work over.
     """
     size = workers()
     if size == 1 or len(items) < 2:
         return [function(item) for item in items]
-    pool, idle = _helpers(size - 1, os.getpid())
-    places, results, faults = count(), dict[int, Result](), dict[int, BaseException]()
+    crew, joined = _crew(size, os.getpid()), list[Future[None]]()
+    waiting, results, faults = (
+        deque(range(len(items))),
+        dict[int, Result](),
+        dict[int, BaseException](),
+    )
 
-    def work() -> None:
-        while not faults and (place := next(places)) < len(items):
+    def work(go_on: Callable[[], bool]) -> None:
+        while not faults and go_on():
+            try:
+                place = waiting.popleft()
+            except IndexError:
+                return
             try:
                 results[place] = function(items[place])
             except BaseException as fault:
                 faults[place] = fault
 
-    def assist() -> None:
-        try:
-            work()
-        finally:
-            idle.release()
+    def recruiting() -> bool:
+        joined.extend(
+            crew.recruit(work) for _ in range(min(size - len(crew.busy), len(waiting) - 1))
+        )
+        return True
 
-    joined = [
-        pool.submit(assist) for _ in range(1, min(size, len(items))) if idle.acquire(blocking=False)
-    ]
-    work()
+    with crew.counting(True):
+        work(recruiting)
+    started = [future for future in joined if not future.cancel()]
     if all(isinstance(fault, Exception) for fault in list(faults.values())):  # not interrupted
-        wait(joined)
+        with crew.counting(False):
+            wait(started)
     if faults:
         raise faults[min(faults)]
     return [results[place] for place in range(len(items))]

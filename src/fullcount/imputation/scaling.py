@@ -98,7 +98,8 @@ def _mixed(swept: Floats, moves: Floats, latest: int, known: int) -> Floats:
         for k in range(j + 1):
             gram[j, k] = gram[k, j] = dot(changes[j], changes[k])
         gram[j, j] = gram[j, j] * (1 + RIDGE) or 1.0
-    mix, logs = np.linalg.solve(gram, pull), swept[latest].copy()
+    mix = np.linalg.solve(gram, pull)
+    logs: Floats = swept[latest].copy()
     for j in range(known):
         for at in range(len(logs)):
             logs[at] -= mix[j] * (swept[j, at] - swept[latest, at])

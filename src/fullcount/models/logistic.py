@@ -45,7 +45,7 @@ class Fit:
     def rank(self) -> int:
         return self.factor.rank
 
-    @property
+    @cached_property
     def standard_errors(self) -> Floats:
         return np.asarray(np.sqrt(np.einsum("ij,ij->i", self.factor.root, self.factor.root)))
 

@@ -55,6 +55,7 @@ class Search:
         self._walds: dict[tuple[Fit, Term], ChiSquare] = {}
         self._variances: dict[Term, Factor] = {}
         self._summits: dict[Fit, Summit] = {}
+        self._candidates = Layout(rows.variables, (), candidates=True)
         self._margins: Design | None = None
 
     def fit(self, terms: Iterable[Term], start: Fit | None = None) -> Fit:
@@ -118,17 +119,14 @@ class Search:
         return fit, path
 
     def _strongest(self, fit: Fit, open_terms: set[Term], enter: float) -> Step | None:
-        present = frozenset(fit.terms)
-        layout = Layout(
-            self.rows.variables,
-            (term for term in open_terms - present if present.issuperset(parents(term))),
-            candidates=True,
-        )
-        room = MAX_COLUMNS - fit.layout.size
+        present, room = frozenset(fit.terms), MAX_COLUMNS - fit.layout.size
+        if not self._candidates.spans.keys() >= open_terms:
+            self._candidates = Layout(self.rows.variables, open_terms, candidates=True)
         eligible = [
             term
-            for term, span in layout.spans.items()
-            if span.stop - span.start <= room and layout.cells(term) <= MAX_CELLS
+            for term, span in self._candidates.spans.items()
+            if term in open_terms and term not in present and present.issuperset(parents(term))
+            if span.stop - span.start <= room and self._candidates.cells(term) <= MAX_CELLS
         ]
         if self.shortlist:
             guesses = self._guess(fit, eligible)

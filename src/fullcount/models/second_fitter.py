@@ -105,7 +105,7 @@ class _Piece:
 
     def _stack(self, layout: Layout, terms: tuple[Term, ...]) -> sparse.csc_array:
         parts = [self._matrix(layout, term) for term in terms]
-        return sparse.hstack([sparse.csc_array((len(self.sign), 0)), *parts], format="csc")
+        return sparse.hstack([sparse.csc_array((len(self.sign), 0)), *parts], "csc", np.float64)
 
     def _matrix(self, layout: Layout, term: Term) -> sparse.csc_array:
         if term not in self._matrices:
@@ -113,14 +113,14 @@ class _Piece:
             for name, _, left_out in layout.codings[term]:
                 present &= self.columns[name] != left_out
             index = np.flatnonzero(present).astype(np.int32)
-            column, values = np.zeros(len(index), dtype=np.int32), np.ones(len(index))
+            column, values = np.zeros(len(index), np.int32), np.ones(len(index), np.int8)
             for name, levels, left_out in layout.codings[term]:
                 codes = self.columns[name][index]
                 dropped = int(left_out >= 0)
                 column = column * (levels - dropped) + codes - dropped * (codes > left_out)
             for name in term:
                 if not self.variables[name].levels:
-                    values *= self.columns[name][index]
+                    values = values * self.columns[name][index]
             shape = len(self.sign), span.stop - span.start
             self._matrices[term] = sparse.csc_array(
                 (values, (index, column.astype(np.int32))), shape

@@ -1,7 +1,6 @@
 """Stage 5: the interaction search inside each fold, and the comparison of its settings."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -19,7 +18,7 @@ from fullcount.selection.main_effects import ChosenEffects
 from fullcount.selection.sample import code_survey
 from fullcount.selection.selector import Selector, settings_of
 from fullcount.tables.prepared import Survey
-from fullcount.threads import serial_blas
+from fullcount.threads import each, serial_blas
 
 OPTION = ["setting", "model", "pruned"]
 FIGURES = [
@@ -63,20 +62,21 @@ def run_fold(
             sample.part(~chosen), held_out, screened, checks, grid.model != "logistic"
         )
 
-        @cache
         def score(fit: Fit) -> tuple[float, ...]:
             draws = stream(seed, "marginal", number) if grid.marginal_loss == "simulation" else None
             return held_out_figures(held_out, fit, draws)
 
-        lines, steps = [], []
-        for label, setting in settings_of(grid).items():
-            selected = selector.select(setting)
+        settings, lines, steps = settings_of(grid), [], []
+        results = [selector.select(setting) for setting in settings.values()]
+        fits = list(dict.fromkeys(fit for one in results for fit in one.fits.values()))
+        scores = dict(zip(fits, each(score, fits), strict=True))
+        for (label, setting), selected in zip(settings.items(), results, strict=True):
             steps.append(path_table(selected.steps).assign(setting=label, fold=number))
             for kind in ("logistic", "mixed") if selector.mixed else ("logistic",):
                 for pruned in (False, True) if selector.mixed and setting else (False,):
                     fit = selected.fits.get((kind, pruned))
                     terms = [name_of(term) for term in fit.terms if len(term) > 1] if fit else []
-                    figures = score(fit) if fit else [np.nan] * len(FIGURES)
+                    figures = scores[fit] if fit else [np.nan] * len(FIGURES)
                     cause = "" if fit else selected.rejected
                     lines.append((label, kind, pruned, *figures, " + ".join(terms), cause))
     losses = pd.DataFrame(lines, columns=[*OPTION, *FIGURES, "interactions", "rejected"])

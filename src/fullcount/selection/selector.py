@@ -73,8 +73,9 @@ class Selector:
         terms = without(
             self.screened.candidates, [*terms_among(setting.excluded, names), *excluded]
         )
-        faults = {term: cause for term in terms if (cause := self._cell_fault(term))}
-        bans = [Step(term, "ban", cause=cause) for term, cause in faults.items()]
+        fresh = [term for term in terms if term not in self._cell_faults]
+        self._cell_faults |= zip(fresh, self.rows.each(self._cell_fault, fresh), strict=True)
+        bans = [Step(t, "ban", cause=cause) for t in terms if (cause := self._cell_faults[t])]
         stay = setting.stay or setting.enter
         while True:
             open_terms = without(terms, [step.term for step in bans])
@@ -114,10 +115,9 @@ class Selector:
         return fault.cause if fault else None
 
     def _cell_fault(self, term: Term) -> str | None:
-        if term not in self._cell_faults and self.held_out and all(shape_of(self.rows, term)):
-            scored = occupied(outcome_table(self.held_out, term))
-            self._cell_faults[term] = cell_fault(self.rows, term, scored)
-        return self._cell_faults.get(term)
+        if self.held_out is None or not all(shape_of(self.rows, term)):
+            return None
+        return cell_fault(self.rows, term, occupied(outcome_table(self.held_out, term)))
 
     def _mixed_fit(self, fit: Fit) -> Fit:
         if fit not in self._mixed_fits:

@@ -14,7 +14,7 @@ from typing import Any, Generic
 import numpy as np
 from pydantic import BaseModel
 
-from fullcount import storage
+from fullcount import storage, threads
 from fullcount.errors import DataError, StorageError
 from fullcount.workspace.content import digest, files, function_version, path_digest
 from fullcount.workspace.folder import Workspace, read_record, settle
@@ -56,7 +56,8 @@ def run_stage(
             values = map_leaves(dict(arguments), lambda x: x.load() if isinstance(x, Stored) else x)
             if "folder" in inspect.signature(function).parameters:
                 values["folder"] = folder
-            result = function(**values)
+            with threads.computing():
+                result = function(**values)
             for path, before in inputs.items():
                 if _state(path) != before:
                     raise changed_input(path)
