@@ -3,8 +3,9 @@
 import functools
 import inspect
 import shutil
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -20,6 +21,7 @@ from prefect.task_engine import run_task_sync
 from prefect.task_runners import TaskRunner
 from pydantic import BaseModel
 
+from fullcount.errors import FullcountError
 from fullcount.flows import server
 from fullcount.flows.runners import open_runner
 from fullcount.params.data import DISCLOSURE_THRESHOLD
@@ -131,6 +133,7 @@ class Run:
         self._flow_run = run = context.flow_run
         run.name, run.tags = self.branch, sorted(self._tags.union(run.tags))
         cast(Any, context.client).update_flow_run(run.id, name=run.name, tags=run.tags)
+        threading.Thread(target=self._check_ahead, daemon=True).start()
         self._exits = ExitStack()
         self._runner: TaskRunner[Any] = self._exits.enter_context(
             open_runner(self._address, self._futures.values())
@@ -224,7 +227,7 @@ class Run:
                 copy(file, folder / copies[name])
             if tables:
                 (folder / "tables").mkdir()
-            written = write_tables(tables or {}, folder / "tables")
+            written = write_tables(tables or {}, folder / "tables", self.workspace)
             draft = Branch(
                 folder,
                 self.branch,
@@ -249,6 +252,13 @@ class Run:
         leave_artifact(self.branch, "report", [where, *blocks[: first + 1]], self.threshold, title)
         progress.info("%-32s written as %s", "report", branch.label, extra={"finished": "report"})
         return branch
+
+    def _check_ahead(self) -> None:
+        """Digest the last version's results on another core, since a rerun will ask for them."""
+        with suppress(FullcountError, OSError):
+            last = find_branch(self.workspace, self.branch)
+            for name in last.stages:
+                Stored(self.workspace, last.result_id(name), object).is_whole()
 
     def _task(
         self, name: str, function: Callable[..., Any], report: Any, arguments: dict[str, Any]

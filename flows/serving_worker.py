@@ -17,7 +17,7 @@ from fullcount.errors import FullcountError
 from fullcount.flows.server import PrivateServer
 from fullcount.flows.serving_deployments import Deployments
 
-POLL_SECONDS = 1
+POLL_SECONDS = 0.5
 
 _STOPS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)

@@ -141,3 +141,20 @@ def test_labels_stay_text_in_every_format(tmp_path):
     sheets = pd.read_excel(tmp_path / "tables.xlsx", None, engine="calamine", dtype=object)
     assert [sheet["code"].tolist()[:7] for sheet in sheets.values()] == [labels[:7]] * 3
     assert b"<f" not in zipfile.ZipFile(tmp_path / "tables.xlsx").read("xl/worksheets/sheet1.xml")
+
+
+def test_a_kept_workbook_serves_only_the_same_tables_and_only_if_whole(tmp_path):
+    workspace = Workspace.create(tmp_path / "workspace")
+
+    def first_cell(name, value):
+        (folder := tmp_path / name).mkdir()
+        write_tables({"area": pd.DataFrame({"people": [value]})}, folder, workspace)
+        return pd.read_excel(folder / "tables.xlsx", engine="calamine")["people"][0]
+
+    assert first_cell("first", 30) == 30
+    (kept,) = workspace.folder("workbooks").iterdir()
+    made = kept.stat().st_mtime_ns
+    assert first_cell("same", 30) == 30 and kept.stat().st_mtime_ns == made
+    assert first_cell("other", 31) == 31
+    kept.write_bytes(kept.read_bytes()[:-40])
+    assert first_cell("damaged", 30) == 30

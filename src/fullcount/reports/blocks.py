@@ -148,10 +148,14 @@ class Heat:
 
 @dataclass(frozen=True)
 class Density:
-    """Any number of points, shaded by how many fall in each small cell."""
+    """Any number of points, shaded by how many fall in each small cell.
+
+    With `counts`, each place stands for that many points.
+    """
 
     x: Values
     y: Values
+    counts: Values | None = None
 
 
 Mark = Bars | Points | Line | Region | Rule | Heat | Density

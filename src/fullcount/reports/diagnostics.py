@@ -232,4 +232,5 @@ def _patterns(assessment: Assessment) -> list[Block]:
 
 def _density(binned: Binned) -> Density:
     x, y = np.meshgrid(binned.x, binned.y, indexing="ij")
-    return Density(*(np.repeat(axis.ravel(), binned.counts.ravel()) for axis in (x, y)))
+    filled = binned.counts > 0
+    return Density(x[filled], y[filled], binned.counts[filled])

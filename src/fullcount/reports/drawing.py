@@ -183,14 +183,15 @@ def _density(axes: Axes, mark: Density, plot: Plot, threshold: int) -> Any:
     logs = np.array([plot.log_x, plot.log_y])
     with np.errstate(divide="ignore", invalid="ignore"):
         points[logs] = np.log10(points[logs])
-    points = points[:, np.isfinite(points).all(axis=0)]
+    finite = np.isfinite(points).all(axis=0)
+    points, each = points[:, finite], None if mark.counts is None else np.array(mark.counts)[finite]
     sizes = (90, 60)
     edges = [np.histogram_bin_edges(row, size) for row, size in zip(points, sizes, strict=True)]
     x, y = (
         np.minimum((row - edge[0]) / (edge[-1] - edge[0]) * size, size - 1).astype(int)
         for row, edge, size in zip(points, edges, sizes, strict=True)
     )
-    counts = np.bincount(y * sizes[0] + x, minlength=sizes[0] * sizes[1]).reshape(sizes[::-1])
+    counts = np.bincount(y * sizes[0] + x, each, sizes[0] * sizes[1]).reshape(sizes[::-1])
     across, up = (10**edge if log else edge for edge, log in zip(edges, logs, strict=True))
     shade = colors.LogNorm(threshold, max(counts.max(), 10 * threshold), clip=True)
     cells = np.ma.masked_equal(counts, 0)

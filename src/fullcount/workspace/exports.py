@@ -3,6 +3,9 @@
 import io
 import math
 import re
+import shutil
+import zipfile
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -11,12 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from fullcount.workspace.content import code_version, digest, path_digest
+from fullcount.workspace.folder import Workspace
+
 WORKBOOK = "tables.xlsx"
 MAX_SHEET_CELLS = 500_000
 
 
-def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> dict[str, str]:
-    """Write each table into `folder`, and return the name of its Parquet file."""
+def write_tables(
+    tables: Mapping[str, pd.DataFrame], folder: Path, workspace: Workspace | None = None
+) -> dict[str, str]:
+    """Write each table into the empty `folder`, and return the name of its Parquet file.
+
+    With a workspace, no workbook is made twice.
+    """
     if not tables:
         return {}
     frames = [flattened(frame) for frame in tables.values()]
@@ -24,7 +35,14 @@ def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> dict[str, 
     for stem, frame in zip(stems, frames, strict=True):
         frame.to_parquet(folder / f"{stem}.parquet", index=False)
         (folder / f"{stem}.csv").write_text(as_csv(frame), encoding="utf-8", newline="")
-    _write_workbook(zip(_distinct_names(tables, 31), stems, frames, strict=True), folder)
+    key = digest([code_version(), list(tables), path_digest(folder)])
+    kept = workspace and workspace.folder("workbooks") / f"{key}.xlsx"
+    if kept and _is_whole(kept):
+        shutil.copyfile(kept, folder / WORKBOOK)
+    else:
+        _write_workbook(zip(_distinct_names(tables, 31), stems, frames, strict=True), folder)
+        if workspace and kept:
+            workspace.write(kept, (folder / WORKBOOK).read_bytes())
     return {name: f"{stem}.parquet" for name, stem in zip(tables, stems, strict=True)}
 
 
@@ -47,6 +65,14 @@ def as_csv(frame: pd.DataFrame) -> str:
     headings = _inert(pa.array(list(frame.columns), pa.string())).to_pylist()
     csv.write_csv(pa.table(columns, headings), stream)
     return stream.getvalue().decode()
+
+
+def _is_whole(workbook: Path) -> bool:
+    try:
+        with zipfile.ZipFile(workbook) as archive:
+            return archive.testzip() is None
+    except (OSError, zipfile.BadZipFile, zlib.error):
+        return False
 
 
 def _write_workbook(sheets: Iterable[tuple[str, str, pd.DataFrame]], folder: Path) -> None:

@@ -78,10 +78,11 @@ class Workspace:
         finally:
             shutil.rmtree(path, ignore_errors=True)
 
-    def write(self, file: Path, text: str) -> None:
+    def write(self, file: Path, content: str | bytes) -> None:
         """Write `file` whole or not at all."""
         with self.scratch() as scratch:
-            (scratch / file.name).write_text(text, encoding="utf-8", newline="")
+            data = content.encode() if isinstance(content, str) else content
+            (scratch / file.name).write_bytes(data)
             sync(scratch / file.name)
             _close_to_others(scratch / file.name)
             (scratch / file.name).replace(file)
