@@ -233,12 +233,13 @@ def test_ctrl_c_ends_the_server_the_worker_and_a_run_in_progress(served):
     with FileLock(Workspace.create(office.workspace).folder("locks") / "production"):
         run = served.submit("production/production")
         office.hear(served.process, "This one waits for it.")
+        earlier = len(served.process.said())  # Prefect prints the traceback of a run that fails
         family = served.process.children(recursive=True)
         assert len(family) >= 2
         os.killpg(served.process.pid, signal.SIGINT)
         assert served.process.wait(120) == 0, served.process.said()
         assert not [member for member in family if office.alive(member)]
-    assert "Traceback" not in served.process.said()
+    assert "Traceback" not in served.process.said()[earlier:]
     with closing(sqlite3.connect(served.home / "prefect.db")) as database:
         states = database.execute("select state_type from flow_run where id = ?", [run])
         assert states.fetchall() == [("CANCELLED",)]
