@@ -2,7 +2,8 @@
 
 With --census, all eight stages run on a census of 60 million, which needs about 3 GB of disk.
 Two cores are set against one for stage 5, or with --census for stage 7. The stage is timed from
-its tasks' own lines of progress, in a workspace that holds the stages before it.
+its tasks' own lines of progress, in a workspace that holds the stages before it, and
+the quicker of two runs counts on each side.
 """
 
 import argparse
@@ -55,14 +56,14 @@ class Bench:
 
     def cores(self, stage, before):
         self.select(f"stages {before}", "--workspace", "before", stages=before)
-        seconds = []
-        for name, one_core in (("one core", True), ("two cores", False)):
+        seconds = {"one core": [], "two cores": []}
+        for name in [*seconds] * 2:
             shutil.copytree(self.folder / "before", self.folder / "alone")
             words = f"then stage {stage} on {name}", "--workspace", "alone"
-            done = self.select(*words, stages=f"{before},{stage}", one_core=one_core)
-            seconds.append(done.steps()[f"stage {stage}"])
+            done = self.select(*words, stages=f"{before},{stage}", one_core=name == "one core")
+            seconds[name].append(done.steps()[f"stage {stage}"])
             shutil.rmtree(self.folder / "alone")
-        one, two = seconds
+        one, two = map(min, seconds.values())
         tell(
             f"stage {stage} alone",
             f"{one:8.2f} s on one core, {two:.2f} s on two: {one / two:.2f} times",

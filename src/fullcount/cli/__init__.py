@@ -30,6 +30,7 @@ def main() -> None:
     from fullcount.cli.running import INTERRUPTED, run
 
     gc.set_threshold(100_000)  # the default spends a fifth of the import time collecting
+    sys.setswitchinterval(5e-4)  # a thread back from a kernel soon gets to start the next
     if "--json" in sys.argv:
         # Compiled libraries and child processes write to the descriptor, past sys.stdout.
         sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")

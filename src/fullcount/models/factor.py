@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
+from fullcount import threads
 from fullcount.arrays import Floats, Integers
 from fullcount.models.arrow import Arrow, arrow_factor
 
@@ -51,7 +52,7 @@ class Factor:
         if self.arrow:
             self.arrow.fill_root(result)
         elif self.rank:
-            result[self.kept] = lapack.dtrtri(self.lower.T)[0]
+            result[self.kept] = _inverse(self.lower.T)
         return result
 
     def null_space(self, matrix: Floats) -> Floats:
@@ -112,6 +113,17 @@ def _cholesky(matrix: Floats, columns: Integers) -> Factor:
         return Factor(len(matrix), arrow.order, arrow.lower, arrow)
     lower = np.linalg.cholesky(_part(matrix, columns))
     return Factor(len(matrix), columns, np.asarray(lower, dtype=np.float64))
+
+
+def _inverse(upper: Floats) -> Floats:
+    """By halves, for matrix products let other threads run and SciPy's LAPACK does not."""
+    if len(upper) <= 128:
+        return np.asarray(lapack.dtrtri(upper)[0])
+    half, result = len(upper) // 2, np.zeros(upper.shape)
+    first, last = threads.each(_inverse, [upper[:half, :half], upper[half:, half:]])
+    result[:half, :half], result[half:, half:] = first, last
+    result[:half, half:] = -first @ upper[:half, half:] @ last
+    return result
 
 
 def _part(matrix: Floats, index: Integers) -> Floats:

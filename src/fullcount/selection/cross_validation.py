@@ -57,10 +57,9 @@ def run_fold(
     """Select on all folds but `number` (from 1), under every setting, and score that one."""
     with serial_blas():
         sample, chosen = code_survey(survey, effects.coding), effects.folds == number - 1
-        held_out = sample.part(chosen)
-        selector = Selector(
-            sample.part(~chosen), held_out, screened, checks, grid.model != "logistic"
-        )
+        training, held_out = each(sample.part, [~chosen, chosen])
+        del sample
+        selector = Selector(training, held_out, screened, checks, grid.model != "logistic")
 
         def score(fit: Fit) -> tuple[float, ...]:
             draws = stream(seed, "marginal", number) if grid.marginal_loss == "simulation" else None
