@@ -61,12 +61,26 @@ class Factor:
         null[self.aliased, np.arange(len(self.aliased))] = 1.0
         return null
 
+    def bordered(self, cross: Floats, own: Floats, places: Integers) -> "Factor | None":
+        """Extend to further columns, unless one of them depends on the others.
+
+        `places` gives the position of each column, old and then further, in the larger matrix.
+        """
+        explained = cross @ self.root
+        rest = factorise(own - explained @ explained.T, scale=own.diagonal())
+        if rest.rank < np.count_nonzero(own.diagonal()):
+            return None
+        corner = np.zeros((self.rank, rest.rank))
+        lower = np.block([[self.lower, corner], [explained[rest.kept], rest.lower]])
+        return Factor(len(places), places[np.append(self.kept, self.size + rest.kept)], lower)
+
     def renewed(self, matrix: Floats) -> "Factor":
         """Factorise another matrix on the same columns, with a ridge if rounding demands one."""
+        columns = np.sort(self.kept)
         for ridge in (0.0, 1e-13, 1e-10, 1e-7, 1e-4):
             steadied = matrix + np.diag(ridge * matrix.diagonal() + 1e-300) if ridge else matrix
             try:
-                return _cholesky(steadied, self.kept)
+                return _cholesky(steadied, columns)
             except np.linalg.LinAlgError:
                 continue
         return self

@@ -125,19 +125,21 @@ class Summit:
         added = Layout(rows.variables, set(layout.terms) - set(old.terms), candidates=True)
         if fit.separation is None and layout.codings.items() <= old.codings.items():
             kept = old.columns(layout.terms)
-            information = fit.information[np.ix_(kept, kept)]
-            factor = factorise(information, layout.tiers())
+            factor = factorise(fit.information[np.ix_(kept, kept)], layout.tiers())
             # Start where the larger model's quadratic approximation puts the smaller one.
             start = factor.solve(fit.information[kept] @ fit.beta)
-            return _climb(likelihood, likelihood.at(start), information, factor)
+            return _climb(likelihood, likelihood.at(start), factor)
         if fit.separation is not None or layout.codings != old.codings | added.codings:
             return climb(likelihood.design, fit)
         scores, own, cross = self.border(added)
-        order = np.argsort(layout.columns([*old.terms, *added.terms]))
-        information = np.block([[fit.information, cross.T], [cross, own]])[np.ix_(order, order)]
+        places = layout.columns([*old.terms, *added.terms])
+        order = np.argsort(places)
         gradient = np.concatenate([self.point.gradient, scores])[order]
         point = replace(self.point, parameters=fit.start_for(layout), gradient=gradient)
-        return _climb(likelihood, point, information, factorise(information, layout.tiers()))
+        if 2 * added.size < old.size and (longer := fit.factor.bordered(cross, own, places)):
+            return _climb(likelihood, point, longer)
+        information = np.block([[fit.information, cross.T], [cross, own]])[np.ix_(order, order)]
+        return _begin(likelihood, point, information)
 
 
 def fit_logistic(design: Design, start: Fit | None = None) -> Fit:
@@ -154,16 +156,19 @@ def climb(design: Design, start: Fit | None = None) -> Summit:
     else:
         beta = start.start_for(layout)
     point = likelihood.at(beta)
-    information = design.gram(point.variance)
-    return _climb(likelihood, point, information, factorise(information, layout.tiers()))
+    return _begin(likelihood, point, design.gram(point.variance))
 
 
-def _climb(
-    likelihood: LogisticLikelihood, point: Point, information: Floats, factor: Factor
-) -> Summit:
-    design, likelihood.factor = likelihood.design, factor
+def _begin(likelihood: LogisticLikelihood, point: Point, information: Floats) -> Summit:
+    """Find the rank, and climb from the same predictor with no weight on an aliased column."""
+    factor = factorise(information, likelihood.design.layout.tiers())
     if point.parameters[factor.aliased].any():
         point = likelihood.at(factor.solve(information @ point.parameters))
+    return _climb(likelihood, point, factor)
+
+
+def _climb(likelihood: LogisticLikelihood, point: Point, factor: Factor) -> Summit:
+    design, likelihood.factor = likelihood.design, factor
     best = maximise(likelihood, point, factor.solve, design.rows.tolerance)
     information = design.gram(best.point.variance)
     fit = Fit(
