@@ -1,16 +1,19 @@
 """Run a parameter file from Python."""
 
 import os
+import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fullcount.errors import ParameterError
-from fullcount.flows.alternatives import select_alternatives
-from fullcount.params.kinds import kind_of, read_any
+from fullcount.flows import server
 from fullcount.workspace.branches import find_branch
 from fullcount.workspace.folder import DEFAULT_WORKSPACE, Workspace
-from fullcount.workspace.opened import OpenBranch
+
+if TYPE_CHECKING:
+    from fullcount.workspace.opened import OpenBranch
 
 
 def run(
@@ -21,11 +24,17 @@ def run(
     parent: str | None = None,
     overrides: Sequence[str] = (),
     stages: str = "1-8",
-) -> OpenBranch:
+) -> "OpenBranch":
     """Run the command that the file's keys belong to, and open the branch that it makes.
 
     `parent` and `overrides` are `--from` and `--set`. Only a selection has `stages`.
     """
+    if "prefect" not in sys.modules:  # the server warms up during the imports
+        server.start()
+    from fullcount.flows.alternatives import select_alternatives
+    from fullcount.params.kinds import kind_of, read_any
+    from fullcount.workspace.opened import OpenBranch
+
     kind, root = kind_of(Path(file)), Path(workspace)
     if kind in ("production", "simulate"):
         raise ParameterError(f"{file} makes no branch. Give it to `fullcount {kind}`.")
