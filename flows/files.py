@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fullcount import process
 from fullcount.errors import ParameterError
 from fullcount.flows import server
 from fullcount.workspace.branches import find_branch
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from fullcount.workspace.opened import OpenBranch
 
 
+@process.borrowed()
 def run(
     file: str | os.PathLike[str],
     workspace: str | os.PathLike[str] = DEFAULT_WORKSPACE,

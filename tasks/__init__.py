@@ -3,8 +3,9 @@
 Importing this package, as the flows and a Dask worker do, switches telemetry off.
 """
 
-import gc
 import os
+
+from fullcount import process
 
 NO_TELEMETRY = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -15,4 +16,4 @@ NO_TELEMETRY = {
 
 os.environ.update(NO_TELEMETRY, DO_NOT_TRACK="1", GX_ANALYTICS_ENABLED="false")
 if "PREFECT__FLOW_RUN_ID" in os.environ:  # a worker started this process for one run
-    gc.set_threshold(100_000)  # as the command line does, to import sooner
+    process.claim()

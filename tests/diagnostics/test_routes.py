@@ -10,7 +10,7 @@ import fullcount as fc
 from fullcount.models.design import Design
 from fullcount.params.diagnostics import Routes
 from fullcount.params.search import Checks
-from fullcount.selection import lasso, routes
+from fullcount.selection import lasso, lasso_solver, routes
 from fullcount.selection.fullest import fullest_terms
 from fullcount.selection.sample import code_survey
 from fullcount.selection.trouble import Trouble
@@ -132,7 +132,9 @@ def dense_lasso(rows, terms, weights, penalty):
 
 
 @pytest.mark.parametrize("share", [1.01, 0.5, 0.08])
-def test_the_lasso_matches_an_independent_solution(stages, share):
+@pytest.mark.parametrize("wide", [2, 512])
+def test_the_lasso_matches_an_independent_solution(stages, share, wide, monkeypatch):
+    monkeypatch.setattr(lasso_solver, "WIDE", wide)
     rows = code_survey(stages.survey, stages.effects.coding).rows.only(KNOWN)
     rows = replace(rows, weights=1.0 + np.arange(len(rows)) % 3)
     free = lasso.fit_free(rows, [(name,) for name in KNOWN], mixed=False)

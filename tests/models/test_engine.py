@@ -66,6 +66,28 @@ def test_products_equal_those_of_the_dense_matrix(seed, size):
     np.testing.assert_allclose(design.cross(design.blocks, weights), gram[columns], atol=1e-8)
 
 
+@pytest.mark.parametrize(("slopes", "size"), [(4, 700), (12, 3000), (5, 110_001)])
+def test_products_of_many_continuous_columns_equal_those_of_the_dense_matrix(slopes, size):
+    rng, frame, _ = random_rows(slopes, size)
+    numbers = [f"x{n}" for n in range(slopes)]
+    frame[numbers] = rng.normal(size=(size, slopes))
+    rows = code_frame(frame, parse_formula("y ~ a + b + c + e + " + " + ".join(numbers)))
+    terms = [
+        *combinations(numbers, 2),
+        ("a", "x0", "x1"),
+        ("b", "x2"),
+        ("c", "e"),
+        ("x1", "x2", "x3"),
+    ]
+    layout = Layout(rows.variables, with_parents(terms))
+    design, matrix, weights = Design(rows, layout), dense(rows, layout), rng.normal(size=size)
+    gram = (matrix.T * weights) @ matrix
+    np.testing.assert_allclose(design.gram(weights), gram, atol=1e-8)
+    for blocks in (design.blocks[::-1], design.blocks[:1], design.blocks[::-4]):
+        columns = np.concatenate([block.columns for block in blocks])
+        np.testing.assert_allclose(design.cross(blocks, weights), gram[columns], atol=1e-8)
+
+
 @pytest.mark.parametrize("terms", [[("g",), ("a",), ("x",)], [("g", "b"), ("g", "x"), ("a", "b")]])
 def test_the_factor_of_a_variable_of_many_levels_is_the_dense_one(terms):
     rng, frame, _ = random_rows(3, 9000)
@@ -123,7 +145,8 @@ def test_a_fit_from_a_neighbour_is_the_fit_from_nothing(seed, size):
         if terms[-1] != ("a", "x"):  # `dense` codes hierarchical models only
             p = expit(matrix @ near.beta)
             np.testing.assert_allclose((rows.outcome - p) @ matrix, 0, atol=1e-3)
-            np.testing.assert_allclose(near.information, matrix.T * (p - p * p) @ matrix, atol=1e-7)
+            information = matrix.T * (p - p * p) @ matrix
+            np.testing.assert_allclose(summit.information, information, atol=1e-7)
 
 
 @pytest.mark.parametrize("size", [4000, 110_000])

@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+from fullcount import process
+
 # name: (module:function, the line in `fullcount --help`)
 COMMANDS = {
     "demo": ("fullcount.cli.demo:demo", "Simulate a country, run every stage, compare with truth."),
@@ -29,8 +31,7 @@ def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
     from fullcount.cli.running import INTERRUPTED, run
 
-    gc.set_threshold(100_000)  # the default spends a fifth of the import time collecting
-    sys.setswitchinterval(5e-4)  # a thread back from a kernel soon gets to start the next
+    process.claim()
     if "--json" in sys.argv:
         # Compiled libraries and child processes write to the descriptor, past sys.stdout.
         sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")

@@ -8,7 +8,6 @@ from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit
 
 from fullcount.arrays import Floats
@@ -164,14 +163,7 @@ class Equations:
 
 def _form(a: Block, b: Block, matrix: Floats) -> Floats:
     """Each row of one block, times the matrix, times that row of another: a table look-up."""
-    left, right = (
-        sparse.csr_array(
-            (np.ones(len(one.ones)), one.ones.astype(int), one.starts.astype(int)),
-            (one.size, len(one.columns)),
-        )
-        for one in (a, b)
-    )
-    table = right @ (left @ matrix).T
+    table = b.matrix @ (a.matrix @ matrix).T
     places = np.multiply(b.cells, a.size, dtype=np.intp)
     places += a.cells
     return a.scaled(b.scaled(table.ravel().take(places)))

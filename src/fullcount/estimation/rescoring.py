@@ -14,8 +14,7 @@ from fullcount.estimation.kernels import TABLES, Singles
 from fullcount.estimation.refits import Refits
 from fullcount.estimation.scoring import Coverage, Part, Scored
 from fullcount.estimation.tally import Job, Placed, Tally
-from fullcount.models.blocks import NO_VALUES
-from fullcount.models.cross_kernels import cross_by_rows
+from fullcount.models.cross_kernels import NO_LINES, cross_by_rows
 
 STRIP = 128  # replicates that one thread takes at a time
 VECTOR = 16
@@ -84,8 +83,8 @@ class ReplicateTally(Tally):
             for block, offset in zip(design.blocks, design.crossed.offsets, strict=False):
                 cells.append(block.cells)
                 offsets.append(low + offset)
-                slopes.append(len(values) if block.factors else -1)
-                values += [block.values] if block.factors else []
+                slopes.append(len(values) if block.lines else -1)
+                values += [block.scaled(np.ones(len(block.cells)))] if block.lines else []
             if part.areas is not None:
                 cells.append(part.areas + 1)
                 offsets.append(low + design.crossed.offsets[-1])
@@ -148,7 +147,7 @@ class ReplicateTally(Tally):
             for block in main.design.blocks:
                 columns = block.columns[block.ones].astype(np.uint32)
                 theirs = block.cells, block.starts, columns
-                cross_by_rows(*mine, *theirs, NO_VALUES, block.scaled(slope), gradient)
+                cross_by_rows(*mine, *theirs, block.scaled(slope), *NO_LINES, gradient)
             if area := side.composite.area:
                 rows, areas = cells.numbers[cells.places], scored.frames[index][area].array.codes
                 self.add_by_area(cells.crossing, index, rows, areas, slope)

@@ -6,28 +6,29 @@ blocks, however many terms and columns there are.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache, reduce
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain
 from math import prod
 
 import numpy as np
+from scipy import sparse
 
 from fullcount.arrays import Floats, Integers
 from fullcount.models import cross_kernels, kernels
+from fullcount.models.cross_kernels import NO_LINES
 from fullcount.models.layout import Coding, Layout
 from fullcount.models.rows import Rows
 from fullcount.models.terms import MAX_ORDER, Term
 
 TABLE_CELLS = 2**22
-NO_VALUES = np.zeros(0)
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
     """Cell c has ones in the block's own columns `ones[starts[c]:starts[c + 1]]`.
 
-    `columns` places those in the model. The ones are multiplied by the continuous `factors`.
+    `columns` places those in the model. The ones are multiplied by the `lines` of `values`.
     """
 
     terms: tuple[Term, ...]
@@ -35,7 +36,8 @@ class Block:
     starts: Integers
     ones: Integers
     columns: Integers
-    factors: tuple[Floats, ...] = ()
+    values: Floats = field(default_factory=lambda: NO_LINES[0])
+    lines: tuple[int, ...] = ()
 
     @classmethod
     def indicators(cls, codes: Integers, count: int) -> "Block":
@@ -50,28 +52,29 @@ class Block:
     @property
     def dense(self) -> bool:
         """Whether it is one purely continuous column, which needs no table."""
-        return len(self.terms) == 1 and 0 < len(self.factors) == len(self.terms[0])
+        return len(self.terms) == 1 and 0 < len(self.lines) == len(self.terms[0])
 
     @property
-    def values(self) -> Floats:
-        """The product of the factors, which is empty if there are none."""
-        return reduce(np.multiply, self.factors) if self.factors else NO_VALUES
+    def matrix(self) -> sparse.csr_array:
+        """The ones, with a row for each cell."""
+        pattern = np.ones(len(self.ones)), self.ones.astype(int), self.starts.astype(int)
+        return sparse.csr_array(pattern, (self.size, len(self.columns)))
 
     def scaled(self, weights: Floats) -> Floats:
-        return reduce(np.multiply, self.factors, weights)
+        for line in self.lines:
+            weights = weights * self.values[line]
+        return weights
 
     def cross(self, other: "Block", weights: Floats) -> Floats:
-        """This block's columns times the other's. `weights` already hold this block's values."""
+        """This block's columns times W times the other's."""
         out = np.zeros((len(self.columns), len(other.columns)))
-        values = other.values
+        values = self.values if self.lines else other.values
+        amounts = weights, values, np.array(self.lines + other.lines, dtype=np.int64)
         cells = self.cells, other.cells
         kernel = cross_kernels.cross_by_rows
         if other is self or 1 in (self.size, other.size):  # one block's cells say it all
             wide = other if self.size == 1 else self
-            weights, values = (
-                cross_kernels.tabulate(wide.cells, wide.size, weights, values),
-                NO_VALUES,
-            )
+            amounts = cross_kernels.tabulate(wide.cells, wide.size, *amounts), *NO_LINES
             every = np.arange(wide.size)
             cells = (
                 (every % self.size).astype(self.cells.dtype),
@@ -80,7 +83,7 @@ class Block:
         elif self.size * other.size <= min(2 * len(weights), TABLE_CELLS):
             kernel = cross_kernels.cross_by_table
         mine, theirs = (cells[0], self.starts, self.ones), (cells[1], other.starts, other.ones)
-        kernel(*mine, *theirs, values, weights, out)
+        kernel(*mine, *theirs, *amounts, out)
         return out
 
 
@@ -94,27 +97,29 @@ class Packing:
     def __init__(self, rows: Rows, layout: Layout, limit: int, lanes: bool = False) -> None:
         groups = pack(layout, limit)
         names, values = rows.continuous
-        cells = np.empty((sum(not group.dense for group in groups), len(rows)), np.uint16)
+        tabled = sum(bool(group.levels or not group.slopes) for group in groups)
+        cells = np.empty((tabled, len(rows)), np.uint16)
         one_cell = np.zeros(len(rows), np.uint16)
 
         def block(index: int) -> Block:
             group, terms = groups[index], tuple(groups[index].terms)
-            roomy = lanes and not group.dense and group.size * kernels.LANES <= limit
+            roomy = lanes and index < tabled and group.size * kernels.LANES <= limit
             copies = kernels.LANES if roomy else 1
-            if not group.dense:
+            if index < tabled:
                 cell_numbers(rows, tuple(group.levels), cells[index], copies)
             codings = tuple(layout.codings[term] for term in terms)
             return Block(
                 terms,
-                one_cell if group.dense else cells[index],
+                cells[index] if index < tabled else one_cell,
                 *_ones((("", copies), *group.levels.items()), codings),
                 layout.columns(terms),
-                tuple(values[names.index(name)] for name in group.slopes),
+                values,
+                tuple(map(names.index, group.slopes)),
             )
 
         self.blocks = rows.each(block, range(len(groups)))
         self.offsets = np.cumsum([0, *(block.size for block in self.blocks)])
-        slopes = lines_of(rows, [group.slopes for group in groups if group.slopes])
+        slopes = lines_of([block for block in self.blocks if block.lines])
         self.coded = cells, values, slopes, self.offsets
         self._size = layout.size
         self._counts = np.concatenate([np.diff(block.starts) for block in self.blocks])
@@ -140,10 +145,6 @@ class Group:
     levels: dict[str, int]
     size: int
     terms: list[Term]
-
-    @property
-    def dense(self) -> bool:
-        return bool(self.slopes) and not self.levels
 
 
 def pack(layout: Layout, limit: int) -> list[Group]:
@@ -172,15 +173,13 @@ def _pack(codings: tuple[tuple[Term, Coding], ...], limit: int) -> list[Group]:
             groups[index].terms.append(term)
         else:
             groups.append(Group(slopes, levels, size, [term]))
-    return sorted(chain(*by_slopes.values()), key=lambda group: (bool(group.slopes), group.dense))
+    return sorted(chain(*by_slopes.values()), key=lambda one: (bool(one.slopes), not one.levels))
 
 
-def lines_of(rows: Rows, products: Sequence[Term]) -> Integers:
-    """Where each product's variables are in `rows.continuous`, padded with -1."""
-    names, lines = rows.continuous[0], np.full((len(products), MAX_ORDER), -1)
-    for line, term in zip(lines, products, strict=True):
-        line[: len(term)] = [names.index(name) for name in term]
-    return lines
+def lines_of(blocks: Sequence[Block]) -> Integers:
+    """The blocks' lines, padded with -1."""
+    padded = [block.lines + (-1,) * (MAX_ORDER - len(block.lines)) for block in blocks]
+    return np.array(padded, dtype=np.int64).reshape(len(blocks), MAX_ORDER)
 
 
 def cell_numbers(rows: Rows, names: Term, out: Integers | None = None, copies: int = 1) -> Integers:

@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fullcount.arrays import Flags, Floats, Integers
-from fullcount.models.blocks import NO_VALUES, cell_numbers
-from fullcount.models.cross_kernels import tabulate
+from fullcount.models.blocks import cell_numbers
+from fullcount.models.cross_kernels import NO_LINES, tabulate
 from fullcount.models.layout import MAX_CELLS
 from fullcount.models.rows import Rows, sums_by
 from fullcount.models.terms import Term
@@ -25,7 +25,7 @@ def shape_of(rows: Rows, term: Term) -> list[int]:
 def outcome_table(rows: Rows, term: Term) -> Floats:
     """The weight of the rows by outcome (0, 1), then by each variable of a categorical term."""
     shape, cells = shape_of(rows, term), cell_numbers(rows, term)
-    sums = [tabulate(cells, prod(shape), amounts, NO_VALUES) for amounts in rows.by_outcome]
+    sums = [tabulate(cells, prod(shape), amounts, *NO_LINES) for amounts in rows.by_outcome]
     return np.reshape(sums, (2, *shape))
 
 
@@ -62,6 +62,8 @@ def patterns(columns: Sequence[NDArray[Any]]) -> tuple[Integers, Integers]:
         levels = int(codes.max(initial=0)) + 1
         if size * levels >= 2**62:
             key, size = pd.factorize(key)[0], len(key)
+            if key[-1] == size - 1:  # every row is distinct already
+                return key, key
         key *= levels
         key += codes
         size *= levels

@@ -1,63 +1,99 @@
-"""The compiled loops that cross blocks, from which X'WX is made."""
+"""The compiled loops that cross blocks, from which X'WX is made.
+
+The weights `w` are multiplied, a strip at a time, by the `lines` of `values` that the blocks have.
+"""
 
 import numpy as np
 
 from fullcount.arrays import Floats, Integers
-from fullcount.models.kernels import LANES, STRIP, compiled, dot, product, summing, total
+from fullcount.models.kernels import LANES, STRIP, compiled, product, scaled, summing, total
+
+NO_LINES = np.zeros((0, 0)), np.zeros(0, dtype=np.int64)
+DENSE_STRIP = 1032  # not a power of two, so that its lines do not compete for places in the cache
+
+Four = tuple[float, float, float, float]
 
 
 @compiled
-def tabulate(cells: Integers, size: int, amounts: Floats, values: Floats) -> Floats:
-    """Each cell's sum of the amounts, times any `values`. Rows take `LANES` tables in turn."""
-    if size == 1:
-        return np.full(1, dot(amounts, values) if len(values) else total(amounts))
-    table, lanes = np.zeros(size * LANES), np.uint64(LANES)
-    for i in range(len(amounts)):
-        amount = amounts[i] * values[i] if len(values) else amounts[i]
-        table[cells[i] * lanes + np.uint64(i) % lanes] += amount
+def tabulate(cells: Integers, size: int, w: Floats, values: Floats, lines: Integers) -> Floats:
+    """Each cell's sum of the weights. Rows take `LANES` tables in turn."""
+    table, lanes, room = np.zeros(size * LANES), np.uint64(LANES), np.empty(STRIP)
+    for low in range(0, len(w), STRIP):
+        amounts, cell = scaled(w, values, lines, low, room), cells[low:]
+        if size == 1:
+            table[0] += total(amounts)
+            continue
+        for i in range(len(amounts)):
+            table[cell[i] * lanes + np.uint64(i) % lanes] += amounts[i]
     sums = np.empty(size)
-    for cell in range(size):
-        sums[cell] = total(table[cell * LANES : (cell + 1) * LANES])
+    for place in range(size):
+        sums[place] = total(table[place * LANES : (place + 1) * LANES])
     return sums
 
 
 @summing
-def _add_four_dots(x: Floats, lines: Floats, out: Floats) -> None:
-    a, b, c, d = 0.0, 0.0, 0.0, 0.0
-    for i in range(len(x)):
-        a += x[i] * lines[0, i]
-        b += x[i] * lines[1, i]
-        c += x[i] * lines[2, i]
-        d += x[i] * lines[3, i]
-    for k, value in enumerate((a, b, c, d)):
-        out[k] += value
+def _plus(sums: Four, x: float, ys: Four) -> Four:
+    return sums[0] + x * ys[0], sums[1] + x * ys[1], sums[2] + x * ys[2], sums[3] + x * ys[3]
+
+
+@summing
+def _add_tile(a: Floats, b: Floats, out: Floats) -> None:
+    """Add the products of four lines with four others. The sixteen sums stay in registers."""
+    p = q = r = s = 0.0, 0.0, 0.0, 0.0
+    for i in range(a.shape[1]):
+        ys = b[0, i], b[1, i], b[2, i], b[3, i]
+        p, q = _plus(p, a[0, i], ys), _plus(q, a[1, i], ys)
+        r, s = _plus(r, a[2, i], ys), _plus(s, a[3, i], ys)
+    for j, sums in enumerate((p, q, r, s)):
+        for k in range(4):
+            out[j, k] += sums[k]
 
 
 @compiled
 def cross_dense(
-    values: Floats, slopes_a: Integers, slopes_b: Integers, w: Floats, low: int
+    values: Floats,
+    columns: Integers,
+    cells: Integers,
+    slopes: Integers,
+    offsets: Integers,
+    w: Floats,
+    low: int,
+    high: int,
 ) -> Floats:
-    """A'WB over the rows from `low` on, where each column is a product of lines of `values`."""
-    same, strip = np.array_equal(slopes_a, slopes_b), STRIP // 4
-    out, room = np.zeros((len(slopes_a), len(slopes_b) + 3)), np.empty(strip)
-    a, b = np.zeros((len(slopes_a), strip)), np.zeros((4, strip))
-    for start in range(0, len(w), strip):
-        weight = w[start : start + strip]
-        size = len(weight)
-        for j in range(len(a)):
-            value = product(values, slopes_a[j], low + start, room[:size])
-            for i in range(size):
-                a[j, i] = weight[i] * value[i]
-        for first in range(0, len(slopes_b), 4):
-            for k in range(min(4, len(slopes_b) - first)):
-                value = product(values, slopes_b[first + k], low + start, room[:size])
-                for i in range(size):
-                    b[k, i] = value[i]
-            for j in range(first if same else 0, len(a)):
-                _add_four_dots(a[j, :size], b, out[j, first:])
-    for j in range(len(a) if same else 0):
-        out[:j, j] = out[j, :j]
-    return out[:, : len(slopes_b)]
+    """Sum W times `columns`, which are products of lines, in the cells of small blocks.
+
+    Block b has the lines `slopes[b]`, and its cells begin at `offsets[b]`. Those beyond `cells`
+    are purely continuous. Only the rows from `low` to `high` count.
+    """
+    count, size = len(columns), offsets[-1]
+    twins = size - count if np.array_equal(slopes[-count:], columns) else size
+    a, b = np.zeros((count + 3, DENSE_STRIP)), np.zeros((size + 3, DENSE_STRIP))
+    out, room, ones = np.zeros((len(a), len(b))), np.empty(DENSE_STRIP), np.ones(DENSE_STRIP)
+    for start in range(low, high, DENSE_STRIP):
+        rows = min(DENSE_STRIP, high - start)
+        a[:, rows:] = 0.0
+        for j in range(count):
+            amounts = scaled(w, values, columns[j], start, room[:rows])
+            for i in range(rows):
+                a[j, i] = amounts[i]
+        for block, lines in enumerate(slopes):
+            value = product(values, lines, start, room[:rows]) if lines[0] >= 0 else ones
+            if block >= len(cells):
+                into = b[offsets[block]]
+                for i in range(rows):
+                    into[i] = value[i]
+                continue
+            cell = cells[block, start:]
+            for number in range(offsets[block + 1] - offsets[block]):
+                into = b[offsets[block] + number]
+                for i in range(rows):
+                    into[i] = value[i] * (cell[i] == number)
+        for k in range(0, size, 4):
+            for j in range(max(k - twins, 0), count, 4):
+                _add_tile(a[j:], b[k:], out[j:, k:])
+    for k in range(size - twins):  # where the last blocks are the columns, half was left out
+        out[:k, twins + k] = out[k, twins : twins + k]
+    return out[:count, :size]
 
 
 @compiled
@@ -77,19 +113,21 @@ def cross_by_table(
     cells_b: Integers,
     starts_b: Integers,
     columns_b: Integers,
-    values_b: Floats,
     w: Floats,
+    values: Floats,
+    lines: Integers,
     out: Floats,
 ) -> None:
     """Add A'WB to `out`: tabulate the weights by both blocks' cells, then sum into columns.
 
-    Cell c of a block has ones in `columns[starts[c]:starts[c + 1]]`. `values_b` may be empty.
+    Cell c of a block has ones in `columns[starts[c]:starts[c + 1]]`.
     """
     height, width = len(starts_a) - 1, len(starts_b) - 1
-    table, stride = np.zeros(height * width), np.uint64(width)
-    for i in range(len(w)):
-        amount = w[i] * values_b[i] if len(values_b) else w[i]
-        table[np.uint64(cells_a[i]) * stride + np.uint64(cells_b[i])] += amount
+    table, stride, room = np.zeros(height * width), np.uint64(width), np.empty(STRIP)
+    for low in range(0, len(w), STRIP):
+        amounts, a, b = scaled(w, values, lines, low, room), cells_a[low:], cells_b[low:]
+        for i in range(len(amounts)):
+            table[np.uint64(a[i]) * stride + np.uint64(b[i])] += amounts[i]
     half = np.zeros((len(out), width))
     for cell in range(height):
         line = table[cell * width : (cell + 1) * width]
@@ -113,14 +151,17 @@ def cross_by_rows(
     cells_b: Integers,
     starts_b: Integers,
     columns_b: Integers,
-    values_b: Floats,
     w: Floats,
+    values: Floats,
+    lines: Integers,
     out: Floats,
 ) -> None:
     """Add A'WB to `out` row by row, for blocks whose joint table would outnumber the rows."""
-    for i in range(len(w)):
-        a, b = cells_a[i], cells_b[i]
-        amount = w[i] * values_b[i] if len(values_b) else w[i]
-        for j in range(starts_a[a], starts_a[a + 1]):
-            for k in range(starts_b[b], starts_b[b + 1]):
-                out[columns_a[j], columns_b[k]] += amount
+    room = np.empty(STRIP)
+    for low in range(0, len(w), STRIP):
+        amounts = scaled(w, values, lines, low, room)
+        for i in range(len(amounts)):
+            a, b = cells_a[low + i], cells_b[low + i]
+            for j in range(starts_a[a], starts_a[a + 1]):
+                for k in range(starts_b[b], starts_b[b + 1]):
+                    out[columns_a[j], columns_b[k]] += amounts[i]

@@ -1,7 +1,7 @@
 """The products of a model matrix that is never built."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from itertools import chain, combinations_with_replacement, product
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from fullcount.models.rows import Rows
 
 BLOCK_CELLS = 500  # the occupied part of two such blocks' joint table fits in a core's own cache
 SWEEP_CELLS = 4096  # where blocks are not crossed, fewer and larger ones are quicker
+FEW_DENSE = 8  # fewer purely continuous columns than this are crossed one by one
+DENSE_BATCH = 64  # more are crossed as matrices, of up to this many
+DENSE_CELLS = 16  # and so are the blocks that they meet, of up to this many cells
 
 
 class Design:
@@ -66,44 +69,79 @@ class Design:
     def cross(self, others: Sequence[Block], weights: Floats) -> Floats:
         """The other blocks' columns, one block after another, times W X."""
         ends = np.cumsum([0, *(len(other.columns) for other in others)])
+        places = dict(zip(others, map(np.arange, ends, ends[1:]), strict=False))
         out = np.empty((ends[-1], self.layout.size))
-        for other, low, high in zip(others, ends, ends[1:], strict=False):
-            partners = [block for block in self.blocks if not (block.dense and other.dense)]
-            cross = partial(other.cross, weights=other.scaled(weights))
-            for block, part in zip(partners, self.rows.each(cross, partners), strict=True):
-                out[low:high, block.columns] = part
-        if dense := [index for index, other in enumerate(others) if other.dense]:
-            columns, part = self._cross_dense([others[index] for index in dense], weights)
-            out[np.ix_(ends[dense], columns)] = part
+        (wide, small, batches), (own_wide, own_small, own_batches) = map(
+            _split, (others, self.blocks)
+        )
+        pairs, narrow = [*product(wide, self.blocks)], [*own_small, *chain(*own_batches)]
+        pairs += [*product(chain(small, *batches), own_wide), *product(small, own_small)]
+
+        def fill(pair: tuple[Block, Block]) -> None:
+            a, b = pair
+            out[places[a][:, None], b.columns] = a.cross(b, weights)
+
+        self.rows.each(fill, pairs)
+        for batch in batches if narrow else ():
+            out[np.ix_(_joined(batch, places), _joined(narrow))] = self._dense(
+                batch, narrow, weights
+            )
+        for batch in own_batches if small else ():
+            part = self._dense(batch, small, weights)
+            out[np.ix_(_joined(small, places), _joined(batch))] = part.T
         return out
 
     def gram(self, weights: Floats) -> Floats:
         """X'WX."""
-        out, blocks = np.zeros((self.layout.size, self.layout.size)), self.blocks
-        amounts = {block: block.scaled(weights) for block in blocks if not block.dense}
+        out = np.zeros((self.layout.size, self.layout.size))
+        wide, before, batches = _split(self.blocks)
 
         def fill(pair: tuple[Block, Block]) -> None:
             a, b = pair
-            cross_kernels.place(a.cross(b, amounts[a]), a.columns, b.columns, out)
+            cross_kernels.place(a.cross(b, weights), a.columns, b.columns, out)
 
-        self.rows.each(fill, [(a, b) for index, a in enumerate(amounts) for b in blocks[index:]])
-        if dense := blocks[len(amounts) :]:
-            columns, part = self._cross_dense(dense, weights)
-            cross_kernels.place(part, columns, columns, out)
+        pairs = combinations_with_replacement(wide + before, 2)
+        self.rows.each(fill, [*pairs, *product(wide, chain(*batches))])
+        for batch in batches:
+            before += batch
+            part = self._dense(batch, before, weights)
+            cross_kernels.place(part, _joined(batch), _joined(before), out)
         return out
 
-    def _cross_dense(self, others: Sequence[Block], weights: Floats) -> tuple[Integers, Floats]:
-        """The purely continuous columns, and the others' products with them, as one matrix."""
-        rows, own = self.rows, [block for block in self.blocks if block.dense]
-        lines = [lines_of(rows, [block.terms[0] for block in side]) for side in (others, own)]
-        given = rows.continuous[1], lines[0], lines[1]
-        parts = rows.each(
-            lambda at: cross_kernels.cross_dense(*given, weights[at], at.start), rows.pieces
+    def _dense(self, batch: list[Block], others: list[Block], weights: Floats) -> Floats:
+        """Purely continuous blocks times W times small ones, of which any such come last."""
+        cells = [other.cells for other in others if not other.dense]
+        given = (
+            batch[0].values,
+            lines_of(batch),
+            np.array(cells, np.uint16).reshape(len(cells), len(weights)),
+            lines_of(others),
+            offsets := np.cumsum([0, *(other.size for other in others)]),
+            weights,
         )
-        return np.array([block.columns[0] for block in own], dtype=int), np.sum(parts, axis=0)
+        parts = self.rows.each(
+            lambda at: cross_kernels.cross_dense(*given, at.start, at.stop), self.rows.pieces
+        )
+        tables = zip(others, np.hsplit(np.sum(parts, axis=0), offsets[1:-1]), strict=True)
+        columns = [table if other.dense else table @ other.matrix for other, table in tables]
+        return np.ascontiguousarray(np.hstack(columns))
 
     def by_area(self, weights: Floats) -> Floats:
         """Each area's sum of the rows of W X."""
         assert self.rows.areas is not None
         areas = Block.indicators(self.rows.areas, len(self.rows.area_starts) - 1)
         return self.cross([areas], weights)
+
+
+def _split(blocks: Sequence[Block]) -> tuple[list[Block], list[Block], list[list[Block]]]:
+    """Blocks of many cells, blocks of few, and batches of purely continuous ones if worthwhile."""
+    wide = [block for block in blocks if block.size > DENSE_CELLS]
+    small = [block for block in blocks if block.size <= DENSE_CELLS and not block.dense]
+    dense = [block for block in blocks if block.dense]
+    if len(dense) < FEW_DENSE:
+        return wide, small + dense, []
+    return wide, small, [dense[n : n + DENSE_BATCH] for n in range(0, len(dense), DENSE_BATCH)]
+
+
+def _joined(blocks: list[Block], places: Mapping[Block, Integers] | None = None) -> Integers:
+    return np.concatenate([places[block] if places else block.columns for block in blocks])

@@ -55,8 +55,14 @@ class Factor:
             result[self.kept] = _inverse(self.lower.T)
         return result
 
+    def shed_root(self) -> None:
+        """Free the root's memory, until it is next asked for."""
+        vars(self).pop("root", None)
+
     def null_space(self, matrix: Floats) -> Floats:
         """One null vector of the matrix for each aliased column, as columns."""
+        if self.rank == self.size:
+            return np.zeros((self.size, 0))
         null = -self.root @ (self.root.T @ matrix[:, self.aliased])
         null[self.aliased, np.arange(len(self.aliased))] = 1.0
         return null
@@ -67,7 +73,7 @@ class Factor:
         `places` gives the position of each column, old and then further, in the larger matrix.
         """
         explained = cross @ self.root
-        rest = factorise(own - explained @ explained.T, scale=own.diagonal())
+        rest = remainder(own, explained)
         if rest.rank < np.count_nonzero(own.diagonal()):
             return None
         corner = np.zeros((self.rank, rest.rank))
@@ -104,6 +110,11 @@ def factorise(matrix: Floats, tiers: Sequence[int] = (), scale: Floats | None = 
     ends = np.searchsorted(occupied, [*tiers, len(matrix)])
     kept, lower = _pivoted(part / unit / unit[:, None], np.unique(ends))
     return Factor(len(matrix), occupied[kept], lower * unit[kept, None])
+
+
+def remainder(own: Floats, explained: Floats, tiers: Sequence[int] = ()) -> Factor:
+    """Factorise what a model leaves of further columns T. `explained` is T'WX times its root."""
+    return factorise(own - explained @ explained.T, tiers, own.diagonal())
 
 
 def _pivoted(matrix: Floats, ends: Integers) -> tuple[Integers, Floats]:

@@ -97,16 +97,25 @@ def bernoulli(
 
 
 @compiled
-def product(values: Floats, lines: Integers, low: int, room: Floats) -> Floats:
-    """The product of some lines, padded with -1, from row `low` on. It may be made in `room`."""
-    result = values[lines[0], low : low + len(room)]
+def scaled(amounts: Floats, values: Floats, lines: Integers, low: int, room: Floats) -> Floats:
+    """The amounts from row `low` on, times some lines, padded with -1. It may be made in `room`."""
+    first = amounts[low : low + len(room)]
+    if len(lines) == 0 or lines[0] < 0:
+        return first
+    factor = values[lines[0], low:]
+    for i in range(len(first)):
+        room[i] = first[i] * factor[i]
     for line in lines[1:]:
         if line >= 0:
             factor = values[line, low:]
-            for i in range(len(room)):
-                room[i] = result[i] * factor[i]
-            result = room
-    return result
+            for i in range(len(first)):
+                room[i] *= factor[i]
+    return room[: len(first)]
+
+
+@compiled
+def product(values: Floats, lines: Integers, low: int, room: Floats) -> Floats:
+    return scaled(values[lines[0]], values, lines[1:], low, room)
 
 
 @compiled

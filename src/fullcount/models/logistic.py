@@ -20,15 +20,15 @@ from fullcount.models.terms import Term
 class Fit:
     """A fitted model on the internal scale. `beta` is zero in aliased columns.
 
-    In a mixed model `information` has the area effects eliminated, and `area_information` is each
-    area's sum of wp(1 - p), which is zero for an area without rows.
+    `factor` is that of the information, from which a mixed model has eliminated the area effects.
+    `area_information` is each area's sum of wp(1 - p), which is zero for an area without rows.
     """
 
     layout: Layout
     beta: Floats
     log_likelihood: float
-    information: Floats
     factor: Factor
+    null_space: Floats
     converged: bool
     iterations: int
     separation: Separation | None = None
@@ -48,10 +48,6 @@ class Fit:
     @cached_property
     def standard_errors(self) -> Floats:
         return np.asarray(np.sqrt(np.einsum("ij,ij->i", self.factor.root, self.factor.root)))
-
-    @cached_property
-    def null_space(self) -> Floats:
-        return self.factor.null_space(self.information)
 
     @cached_property
     def probe(self) -> Floats:
@@ -103,6 +99,7 @@ class Summit:
     design: Design
     fit: Fit
     point: Point
+    information: Floats | None = None
 
     @classmethod
     def of(cls, rows: Rows, fit: Fit) -> "Summit":
@@ -125,9 +122,10 @@ class Summit:
         added = Layout(rows.variables, set(layout.terms) - set(old.terms), candidates=True)
         if fit.separation is None and layout.codings.items() <= old.codings.items():
             kept = old.columns(layout.terms)
-            factor = factorise(fit.information[np.ix_(kept, kept)], layout.tiers())
+            lines = self._information()[kept]
+            factor = factorise(lines.take(kept, axis=1), layout.tiers())
             # Start where the larger model's quadratic approximation puts the smaller one.
-            start = factor.solve(fit.information[kept] @ fit.beta)
+            start = factor.solve(lines @ fit.beta)
             return _climb(likelihood, likelihood.at(start), factor)
         if fit.separation is not None or layout.codings != old.codings | added.codings:
             return climb(likelihood.design, fit)
@@ -138,8 +136,12 @@ class Summit:
         point = replace(self.point, parameters=fit.start_for(layout), gradient=gradient)
         if 2 * added.size < old.size and (longer := fit.factor.bordered(cross, own, places)):
             return _climb(likelihood, point, longer)
-        information = np.block([[fit.information, cross.T], [cross, own]])[np.ix_(order, order)]
-        return _begin(likelihood, point, information)
+        information = np.block([[self._information(), cross.T], [cross, own]])
+        return _begin(likelihood, point, information[np.ix_(order, order)])
+
+    def _information(self) -> Floats:
+        known = self.information
+        return self.design.gram(self.point.variance) if known is None else known
 
 
 def fit_logistic(design: Design, start: Fit | None = None) -> Fit:
@@ -171,14 +173,15 @@ def _climb(likelihood: LogisticLikelihood, point: Point, factor: Factor) -> Summ
     design, likelihood.factor = likelihood.design, factor
     best = maximise(likelihood, point, factor.solve, design.rows.tolerance)
     information = design.gram(best.point.variance)
+    final = factor.renewed(information)
     fit = Fit(
         design.layout,
         best.point.parameters,
         best.point.log_likelihood,
-        information,
-        factor.renewed(information),
+        final,
+        final.null_space(information),
         best.converged,
         best.iterations,
         find_separation(design, best, factor.kept),
     )
-    return Summit(design, fit, best.point)
+    return Summit(design, fit, best.point, information)

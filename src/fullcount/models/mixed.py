@@ -7,8 +7,7 @@ from scipy.special import expit
 
 from fullcount.arrays import Floats
 from fullcount.models import kernels
-from fullcount.models.blocks import NO_VALUES
-from fullcount.models.cross_kernels import tabulate
+from fullcount.models.cross_kernels import NO_LINES, tabulate
 from fullcount.models.design import Design
 from fullcount.models.factor import Factor
 from fullcount.models.logistic import Fit, LogisticLikelihood
@@ -103,7 +102,7 @@ def fit_mixed(design: Design, logistic: Fit) -> Fit:
     flat = LogisticLikelihood(design).at(logistic.beta)
     count = len(rows.area_starts) - 1
     residuals, information = (
-        tabulate(rows.areas, count, x, NO_VALUES) for x in (flat.residual, flat.variance)
+        tabulate(rows.areas, count, x, *NO_LINES) for x in (flat.residual, flat.variance)
     )
     boundary = replace(logistic, effects=np.zeros(count), area_information=information)
     tau = _first_variance(residuals, information)
@@ -119,7 +118,6 @@ def fit_mixed(design: Design, logistic: Fit) -> Fit:
         logistic,
         beta=best.point.parameters[:-1],
         log_likelihood=best.point.log_likelihood,
-        information=fixed,
         factor=logistic.factor.renewed(fixed),
         converged=best.converged,
         iterations=best.iterations,

@@ -168,5 +168,8 @@ class Search:
 
     def _keep(self, summit: Summit) -> Summit:
         """Keep the latest two: a model, and the step from it that may yet be refused."""
-        self._summits = dict([*self._summits.items(), (summit.fit, summit)][-2:])
+        self._summits[summit.fit] = summit
+        for fit in list(self._summits)[:-2]:
+            del self._summits[fit]
+            fit.factor.shed_root()
         return summit

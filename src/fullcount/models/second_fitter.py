@@ -91,6 +91,7 @@ class _Piece:
         terms = tuple(term for term in layout.terms if len(term) < 2)
         if self._lower[0] != terms:
             self._lower = terms, self._stack(layout, terms)
+            self._matrices = {}
         lower, upper = self._lower[1], self._stack(layout, layout.terms[len(terms) :])
         turned, split = (lower.T, upper.T), lower.shape[1]
 

@@ -9,13 +9,11 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fullcount.models.blocks import Block
-from fullcount.models.design import Design
-from fullcount.models.factor import Factor, factorise
+from fullcount.models.design import DENSE_BATCH, DENSE_CELLS, Design
+from fullcount.models.factor import Factor, factorise, remainder
 from fullcount.models.layout import Layout
 from fullcount.models.logistic import Fit, Summit
 from fullcount.models.terms import Term
-
-DENSE_BATCH = 64  # purely continuous terms that are crossed with the model as one matrix
 
 
 @dataclass(frozen=True)
@@ -72,19 +70,19 @@ def score_tests(summit: Summit, terms: Iterable[Term]) -> dict[Term, tuple[ChiSq
         explained = summit.design.cross(blocks, point.variance) @ summit.fit.factor.root
         tests = {}
         for block in blocks:
-            own = block.cross(block, block.scaled(point.variance))
+            own = block.cross(block, point.variance)
             for term in block.terms:
                 score = scores[layout.spans[term]]
                 size = len(score)
-                rest = own[:size, :size] - explained[:size] @ explained[:size].T
-                factor = factorise(rest, scale=own.diagonal()[:size])
+                factor = remainder(own[:size, :size], explained[:size])
                 tests[term] = ChiSquare(factor.quadratic(score), factor.rank), factor
                 own, explained = own[size:, size:], explained[size:]
         return tests
 
-    dense = [block for block in added.blocks if block.dense]
-    batches = [[block] for block in added.blocks if not block.dense]
-    batches += [dense[low : low + DENSE_BATCH] for low in range(0, len(dense), DENSE_BATCH)]
+    # Small terms with slopes share the work of crossing the model's continuous columns.
+    sloped = [block for block in added.blocks if block.lines and block.size <= DENSE_CELLS]
+    batches = [[block] for block in added.blocks if block not in sloped]
+    batches += [sloped[low : low + DENSE_BATCH] for low in range(0, len(sloped), DENSE_BATCH)]
     return {term: one for tests in rows.each(test, batches) for term, one in tests.items()}
 
 
@@ -92,6 +90,5 @@ def joint_score_test(summit: Summit, terms: Iterable[Term]) -> ChiSquare:
     """One test of several terms together, such as a triple with its parents."""
     layout = Layout(summit.design.rows.variables, terms, candidates=True)
     scores, own, cross = summit.border(layout)
-    explained = cross @ summit.fit.factor.root
-    factor = factorise(own - explained @ explained.T, layout.tiers(), own.diagonal())
+    factor = remainder(own, cross @ summit.fit.factor.root, layout.tiers())
     return ChiSquare(factor.quadratic(scores), factor.rank)

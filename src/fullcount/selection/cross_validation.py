@@ -66,7 +66,7 @@ def run_fold(
             return held_out_figures(held_out, fit, draws)
 
         settings, lines, steps = settings_of(grid), [], []
-        results = selector.select_each(list(settings.values()))
+        results = [selector.select(setting) for setting in settings.values()]
         fits = list(dict.fromkeys(fit for one in results for fit in one.fits.values()))
         scores = dict(zip(fits, each(score, fits), strict=True))
         for (label, setting), selected in zip(settings.items(), results, strict=True):

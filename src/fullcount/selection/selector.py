@@ -1,10 +1,7 @@
 """The selection that stage 5 repeats in each fold and then on all the data."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import pairwise
-from operator import call
 
 from fullcount.models.cells import merged, occupied, outcome_table, shape_of
 from fullcount.models.design import Design
@@ -62,32 +59,8 @@ class Selector:
         self._gaps: dict[Fit, float] = {}
 
     def select(self, setting: Setting | None, excluded: Collection[Term] = ()) -> Selected:
-        return self._confirm(self._propose(setting, excluded), setting)
-
-    def select_each(self, settings: Sequence[Setting | None]) -> list[Selected]:
-        """Like `select`, with the second fitter checking each setting during the next's search."""
-        results = [self._propose(settings[0])]
-        for last, setting in pairwise(settings):
-            jobs = partial(self._propose, setting), partial(self._confirm, results[-1], last)
-            results.append(self.rows.each(call, jobs)[0])
-        self._confirm(results[-1], settings[-1])
-        return results
-
-    def _checks_of(self, setting: Setting | None) -> Checks:
-        return (setting and setting.checks) or self.checks
-
-    def _confirm(self, result: Selected, setting: Setting | None) -> Selected:
-        """Strike out a fit on which the two fitters differ, and whatever was derived from it."""
-        for pruned in (False, True):
-            fit = result.fits.get(("logistic", pruned))
-            if fit and self._fitters_gap(fit) > self._checks_of(setting).fitter_tolerance:
-                result.rejected = FITTERS_DIFFER
-                result.fits = {key: one for key, one in result.fits.items() if key[1] < pruned}
-                result.steps = [step for step in result.steps if pruned or step.action != "prune"]
-        return result
-
-    def _propose(self, setting: Setting | None, excluded: Collection[Term] = ()) -> Selected:
-        names, result, checks = list(self.rows.variables), Selected(), self._checks_of(setting)
+        names, result = list(self.rows.variables), Selected()
+        checks = (setting and setting.checks) or self.checks
         extra = interactions_in(terms_among(setting.forced, names)) if setting else []
         if not {*self.screened.forced, *self.screened.candidates}.issuperset(extra):
             return Selected(rejected="a forced term is excluded or in the pool")
@@ -126,8 +99,9 @@ class Selector:
 
     def _branch(self, result: Selected, fit: Fit, checks: Checks, pruned: bool) -> None:
         """Accept the logistic fit and its mixed twin, each if it passes."""
-        if cause := self._objection(fit, checks):
-            result.rejected = cause
+        cause = self._objection(fit, checks)
+        if cause or self._fitters_gap(fit) > checks.fitter_tolerance:
+            result.rejected = cause or FITTERS_DIFFER
             return
         result.fits["logistic", pruned] = fit
         if self.mixed:
