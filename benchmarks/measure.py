@@ -62,10 +62,10 @@ def _step(task):
 class Command:
     """A running command. Prefect's settings are only those given, so it meets no other server."""
 
-    def __init__(self, words, folder=None, one_core=False, **settings):
+    def __init__(self, words, folder=None, core=None, **settings):
         inherited = {key: value for key, value in os.environ.items() if "PREFECT" not in key}
-        if one_core:
-            words = ["taskset", "-c", min(os.sched_getaffinity(0)), *words]
+        if core is not None:
+            words = ["taskset", "-c", sorted(os.sched_getaffinity(0))[core], *words]
             settings["FULLCOUNT_WORKERS"] = 1
         self.log, self.began = [], time.perf_counter()
         self.process = psutil.Popen(

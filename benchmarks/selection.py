@@ -2,8 +2,9 @@
 
 With --census, all eight stages run on a census of 60 million, which needs about 3 GB of disk.
 Two cores are set against one for stage 5, or with --census for stage 7. The stage is timed from
-its tasks' own lines of progress, in a workspace that holds the stages before it, and
-the quicker of two runs counts on each side.
+its tasks' own lines of progress, in a workspace that holds the stages before it. The two sides take
+turns, and the quickest of three runs counts on each. Last, two separate one-core runs at once show
+what the machine itself can give.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import shutil
 import sys
 import tempfile
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import yaml
@@ -56,17 +58,23 @@ class Bench:
 
     def cores(self, stage, before):
         self.select(f"stages {before}", "--workspace", "before", stages=before)
-        seconds = {"one core": [], "two cores": []}
-        for name in [*seconds] * 2:
-            shutil.copytree(self.folder / "before", self.folder / "alone")
-            words = f"then stage {stage} on {name}", "--workspace", "alone"
-            done = self.select(*words, stages=f"{before},{stage}", one_core=name == "one core")
-            seconds[name].append(done.steps()[f"stage {stage}"])
-            shutil.rmtree(self.folder / "alone")
-        one, two = map(min, seconds.values())
+
+        def alone(job, core=None):
+            name = f"alone-{core}"
+            shutil.copytree(self.folder / "before", self.folder / name)
+            words = f"then stage {stage} {job}", "--workspace", name
+            done = self.select(*words, stages=f"{before},{stage}", core=core)
+            shutil.rmtree(self.folder / name)
+            return done.steps()[f"stage {stage}"]
+
+        turns = [(alone("on one core", 0), alone("on two cores")) for _ in range(3)]
+        one, two = map(min, zip(*turns, strict=True))
+        with ThreadPoolExecutor(2) as pool:
+            beside = list(pool.map(alone, ["on one core, beside another run"] * 2, (0, 1)))
         tell(
             f"stage {stage} alone",
             f"{one:8.2f} s on one core, {two:.2f} s on two: {one / two:.2f} times",
+            f"(two separate runs: {sum(one / seconds for seconds in beside):.2f})",
         )
 
     def short_commands(self):

@@ -36,5 +36,5 @@ def borrowed() -> Iterator[None]:
 
 
 def _tune_interpreter() -> None:
-    gc.set_threshold(100_000)  # the default spends a fifth of the import time collecting
+    gc.set_threshold(1_000_000)  # the default spends a third of the import time collecting
     sys.setswitchinterval(5e-4)  # a thread back from a kernel soon gets to start the next

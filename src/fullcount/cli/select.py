@@ -29,12 +29,14 @@ def select(
     server.start()
     from fullcount.params.alternatives import read_selection
     from fullcount.params.selection import parse_stages
+    from fullcount.workspace.store import digest_ahead
 
     parse_stages(stages)
     base = None
     if parent is not None:
         base = find_branch(Workspace.open(options.workspace), parent, "select").parameters
     parameters, alternatives = read_selection(file, overrides, base)
+    digest_ahead(parameters)
     from fullcount.flows.alternatives import select_alternatives
 
     given = options.workspace, branch, parent, stages

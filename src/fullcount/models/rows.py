@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,7 @@ from fullcount import threads
 from fullcount.arrays import Floats, Integers
 from fullcount.models.terms import Term
 from fullcount.models.variables import Variable
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from fullcount.threads import Item, Result
 
 PIECE = 2**17  # the most rows that one thread takes at a time
 FEW_ROWS = 100_000  # up to here, handing work to another thread costs more than it saves

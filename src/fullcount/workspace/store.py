@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import threading
 import time
 import typing
 from collections.abc import Callable, Mapping
@@ -67,6 +68,18 @@ def run_stage(
         workspace.write_record(record, {"stage": function.__qualname__, "result": stored.id})
     digests = {str(path): state[0] for path, state in inputs.items()}
     return Outcome(stored, key, reused, time.perf_counter() - began, digests)
+
+
+def digest_ahead(parameters: BaseModel) -> None:
+    """Digest the files that the parameters name, on another core. A fault is left to its stage."""
+
+    def note(value: Any) -> Any:
+        if isinstance(value, Path):
+            with suppress(DataError):
+                _state(value.absolute())
+        return value
+
+    threading.Thread(target=map_leaves, args=(parameters, note), daemon=True).start()
 
 
 def changed_input(path: Path | str) -> DataError:
