@@ -83,6 +83,8 @@ def test_products_of_many_continuous_columns_equal_those_of_the_dense_matrix(slo
     design, matrix, weights = Design(rows, layout), dense(rows, layout), rng.normal(size=size)
     gram = (matrix.T * weights) @ matrix
     np.testing.assert_allclose(design.gram(weights), gram, atol=1e-8)
+    for block, own in design.squares(weights).items():
+        np.testing.assert_allclose(own, gram[np.ix_(block.columns, block.columns)], atol=1e-8)
     for blocks in (design.blocks[::-1], design.blocks[:1], design.blocks[::-4]):
         columns = np.concatenate([block.columns for block in blocks])
         np.testing.assert_allclose(design.cross(blocks, weights), gram[columns], atol=1e-8)

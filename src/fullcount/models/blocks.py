@@ -23,6 +23,9 @@ from fullcount.models.terms import MAX_ORDER, Term
 
 TABLE_CELLS = 2**22
 
+Coded = tuple[Integers, Floats, Integers, Integers]
+"""Blocks as the kernels take them: cells, values, slopes and offsets."""
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -67,23 +70,26 @@ class Block:
 
     def cross(self, other: "Block", weights: Floats) -> Floats:
         """This block's columns times W times the other's."""
-        out = np.zeros((len(self.columns), len(other.columns)))
         values = self.values if self.lines else other.values
         amounts = weights, values, np.array(self.lines + other.lines, dtype=np.int64)
-        cells = self.cells, other.cells
-        kernel = cross_kernels.cross_by_rows
-        if other is self or 1 in (self.size, other.size):  # one block's cells say it all
+        if other is self or 1 in (self.size, other.size):
             wide = other if self.size == 1 else self
-            amounts = cross_kernels.tabulate(wide.cells, wide.size, *amounts), *NO_LINES
-            every = np.arange(wide.size)
-            cells = (
-                (every % self.size).astype(self.cells.dtype),
-                (every % other.size).astype(other.cells.dtype),
-            )
-        elif self.size * other.size <= min(2 * len(weights), TABLE_CELLS):
-            kernel = cross_kernels.cross_by_table
-        mine, theirs = (cells[0], self.starts, self.ones), (cells[1], other.starts, other.ones)
+            return self.cross_cells(other, cross_kernels.tabulate(wide.cells, wide.size, *amounts))
+        tabled = self.size * other.size <= min(2 * len(weights), TABLE_CELLS)
+        kernel = cross_kernels.cross_by_table if tabled else cross_kernels.cross_by_rows
+        out = np.zeros((len(self.columns), len(other.columns)))
+        mine, theirs = ((one.cells, one.starts, one.ones) for one in (self, other))
         kernel(*mine, *theirs, *amounts, out)
+        return out
+
+    def cross_cells(self, other: "Block", table: Floats) -> Floats:
+        """Like `cross`, from a table by the cells of one block that say it all."""
+        out, every = np.zeros((len(self.columns), len(other.columns))), np.arange(len(table))
+        mine, theirs = (
+            ((every % one.size).astype(one.cells.dtype), one.starts, one.ones)
+            for one in (self, other)
+        )
+        cross_kernels.cross_by_rows(*mine, *theirs, table, *NO_LINES, out)
         return out
 
 
@@ -120,7 +126,7 @@ class Packing:
         self.blocks = rows.each(block, range(len(groups)))
         self.offsets = np.cumsum([0, *(block.size for block in self.blocks)])
         slopes = lines_of([block for block in self.blocks if block.lines])
-        self.coded = cells, values, slopes, self.offsets
+        self.coded: Coded = cells, values, slopes, self.offsets
         self._size = layout.size
         self._counts = np.concatenate([np.diff(block.starts) for block in self.blocks])
         self._columns = np.concatenate([block.columns.take(block.ones) for block in self.blocks])

@@ -7,7 +7,7 @@ import numpy as np
 
 from fullcount.arrays import Floats, Integers
 from fullcount.models import cross_kernels, kernels
-from fullcount.models.blocks import Block, Packing, lines_of
+from fullcount.models.blocks import Block, Coded, Packing, lines_of
 from fullcount.models.layout import Layout
 from fullcount.models.rows import Rows
 
@@ -56,15 +56,26 @@ class Design:
 
     def totals(self, amounts: Floats) -> Floats:
         """X'a."""
-        swept, pieces = self.swept, self.rows.pieces
-        tables = swept.tables(len(pieces))
+        return self.swept.to_columns(self._by_cell(self.swept.coded, amounts))
+
+    def squares(self, weights: Floats) -> dict[Block, Floats]:
+        """Each block's own part of X'WX, from one sweep."""
+        cells, values, slopes, offsets = self.crossed.coded
+        twice = -np.sort(-np.hstack([slopes, slopes]))
+        sums = self._by_cell((cells, values, twice, offsets), weights).sum(axis=0)
+        tables = zip(self.blocks, np.split(sums, offsets[1:-1]), strict=True)
+        return {block: block.cross_cells(block, table) for block, table in tables}
+
+    def _by_cell(self, coded: Coded, amounts: Floats) -> Floats:
+        pieces = self.rows.pieces
+        tables = np.zeros((len(pieces), coded[-1][-1]))
 
         def add(index: int) -> None:
             piece = pieces[index]
-            kernels.scatter(*swept.coded, amounts[piece], piece.start, tables[index])
+            kernels.scatter(*coded, amounts[piece], piece.start, tables[index])
 
         self.rows.each(add, range(len(pieces)))
-        return swept.to_columns(tables)
+        return tables
 
     def cross(self, others: Sequence[Block], weights: Floats) -> Floats:
         """The other blocks' columns, one block after another, times W X."""

@@ -64,13 +64,13 @@ def score_tests(summit: Summit, terms: Iterable[Term]) -> dict[Term, tuple[ChiSq
     if not layout.terms:
         return {}
     added = Design(rows, layout, summit.design.block_cells)
-    scores = added.totals(point.residual)
+    scores, squares = added.totals(point.residual), added.squares(point.variance)
 
     def test(blocks: list[Block]) -> dict[Term, tuple[ChiSquare, Factor]]:
         explained = summit.design.cross(blocks, point.variance) @ summit.fit.factor.root
         tests = {}
         for block in blocks:
-            own = block.cross(block, point.variance)
+            own = squares[block]
             for term in block.terms:
                 score = scores[layout.spans[term]]
                 size = len(score)
