@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 # glibc's numbers for M_ARENA_MAX, M_MMAP_THRESHOLD and M_TRIM_THRESHOLD.
 _ALLOCATOR = {-8: 1, -3: 2**25, -1: 2**28}
+_NEW_OBJECTS = 1_000_000  # between collections, which by default take a third of the import time
 
 
 def claim() -> None:
@@ -31,10 +32,11 @@ def borrowed() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
-        sys.setswitchinterval(interval)
+        if thresholds[0] != _NEW_OBJECTS:  # or else they are another run's to put back
+            gc.set_threshold(*thresholds)
+            sys.setswitchinterval(interval)
 
 
 def _tune_interpreter() -> None:
-    gc.set_threshold(1_000_000)  # the default spends a third of the import time collecting
+    gc.set_threshold(_NEW_OBJECTS)
     sys.setswitchinterval(5e-4)  # a thread back from a kernel soon gets to start the next

@@ -19,7 +19,7 @@ from fullcount.models.logistic import climb, fit_logistic
 from fullcount.models.loss import averaged_probability, marginal_loss
 from fullcount.models.search import Search
 from fullcount.models.second_fitter import SecondFitter
-from fullcount.models.term_tests import ChiSquare
+from fullcount.models.term_tests import ChiSquare, joint_score_test, score_tests
 from fullcount.models.terms import parse_formula, with_parents
 
 
@@ -88,6 +88,29 @@ def test_products_of_many_continuous_columns_equal_those_of_the_dense_matrix(slo
     for blocks in (design.blocks[::-1], design.blocks[:1], design.blocks[::-4]):
         columns = np.concatenate([block.columns for block in blocks])
         np.testing.assert_allclose(design.cross(blocks, weights), gram[columns], atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_score_tests_beside_many_continuous_columns_are_those_of_the_dense_matrix(seed):
+    rng, frame, _ = random_rows(seed, 1500)
+    numbers = [f"x{n}" for n in range(7 + seed % 4)]
+    frame[numbers] = rng.normal(size=(len(frame), len(numbers)))
+    rows = code_frame(frame, parse_formula("y ~ a + b + " + " + ".join(numbers)))
+    main, pairs = [(name,) for name in rows.variables], list(combinations(rows.variables, 2))
+    some = [pairs[i] for i in rng.choice(len(pairs), 20, replace=False)]
+    terms = [[("a", name) for name in numbers], pairs, some][seed // 4]
+    summit = climb(Design(rows, Layout(rows.variables, main)))
+    x, point = dense(rows, summit.fit.layout), summit.point
+    root = np.sqrt(point.variance)[:, None]
+
+    def statistic(added):
+        t = dense(rows, Layout(rows.variables, added, candidates=True))
+        left = root * t - root * x @ np.linalg.lstsq(root * x, root * t)[0]
+        return point.residual @ t @ np.linalg.solve(left.T @ left, point.residual @ t)
+
+    for term, (test, _) in score_tests(summit, terms).items():
+        assert test.statistic == pytest.approx(statistic([term]), rel=1e-8)
+    assert joint_score_test(summit, terms).statistic == pytest.approx(statistic(terms), rel=1e-8)
 
 
 @pytest.mark.parametrize("terms", [[("g",), ("a",), ("x",)], [("g", "b"), ("g", "x"), ("a", "b")]])

@@ -23,9 +23,6 @@ from fullcount.models.terms import MAX_ORDER, Term
 
 TABLE_CELLS = 2**22
 
-Coded = tuple[Integers, Floats, Integers, Integers]
-"""Blocks as the kernels take them: cells, values, slopes and offsets."""
-
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -126,7 +123,7 @@ class Packing:
         self.blocks = rows.each(block, range(len(groups)))
         self.offsets = np.cumsum([0, *(block.size for block in self.blocks)])
         slopes = lines_of([block for block in self.blocks if block.lines])
-        self.coded: Coded = cells, values, slopes, self.offsets
+        self.coded = cells, values, slopes, self.offsets
         self._size = layout.size
         self._counts = np.concatenate([np.diff(block.starts) for block in self.blocks])
         self._columns = np.concatenate([block.columns.take(block.ones) for block in self.blocks])

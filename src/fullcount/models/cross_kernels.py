@@ -56,6 +56,7 @@ def cross_dense(
     cells: Integers,
     slopes: Integers,
     offsets: Integers,
+    twins: bool,
     w: Floats,
     low: int,
     high: int,
@@ -63,10 +64,11 @@ def cross_dense(
     """Sum W times `columns`, which are products of lines, in the cells of small blocks.
 
     Block b has the lines `slopes[b]`, and its cells begin at `offsets[b]`. Those beyond `cells`
-    are purely continuous. Only the rows from `low` to `high` count.
+    are purely continuous, and with `twins` the last of them are the columns themselves. Only the
+    rows from `low` to `high` count.
     """
     count, size = len(columns), offsets[-1]
-    twins = size - count if np.array_equal(slopes[-count:], columns) else size
+    square = size - count if twins else size  # from here on, half of the products are mirrored
     a, b = np.zeros((count + 3, DENSE_STRIP)), np.zeros((size + 3, DENSE_STRIP))
     out, room, ones = np.zeros((len(a), len(b))), np.empty(DENSE_STRIP), np.ones(DENSE_STRIP)
     for start in range(low, high, DENSE_STRIP):
@@ -89,10 +91,10 @@ def cross_dense(
                 for i in range(rows):
                     into[i] = value[i] * (cell[i] == number)
         for k in range(0, size, 4):
-            for j in range(max(k - twins, 0), count, 4):
+            for j in range(max(k - square, 0), count, 4):
                 _add_tile(a[j:], b[k:], out[j:, k:])
-    for k in range(size - twins):  # where the last blocks are the columns, half was left out
-        out[:k, twins + k] = out[k, twins : twins + k]
+    for k in range(size - square):
+        out[:k, square + k] = out[k, square : square + k]
     return out[:count, :size]
 
 

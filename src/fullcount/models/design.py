@@ -7,7 +7,7 @@ import numpy as np
 
 from fullcount.arrays import Floats, Integers
 from fullcount.models import cross_kernels, kernels
-from fullcount.models.blocks import Block, Coded, Packing, lines_of
+from fullcount.models.blocks import Block, Packing, lines_of
 from fullcount.models.layout import Layout
 from fullcount.models.rows import Rows
 
@@ -56,19 +56,19 @@ class Design:
 
     def totals(self, amounts: Floats) -> Floats:
         """X'a."""
-        return self.swept.to_columns(self._by_cell(self.swept.coded, amounts))
+        return self.swept.to_columns(self._by_cell(self.swept, amounts))
 
     def squares(self, weights: Floats) -> dict[Block, Floats]:
         """Each block's own part of X'WX, from one sweep."""
-        cells, values, slopes, offsets = self.crossed.coded
-        twice = -np.sort(-np.hstack([slopes, slopes]))
-        sums = self._by_cell((cells, values, twice, offsets), weights).sum(axis=0)
-        tables = zip(self.blocks, np.split(sums, offsets[1:-1]), strict=True)
+        sums = self._by_cell(self.crossed, weights, power=2).sum(axis=0)
+        tables = zip(self.blocks, np.split(sums, self.crossed.offsets[1:-1]), strict=True)
         return {block: block.cross_cells(block, table) for block, table in tables}
 
-    def _by_cell(self, coded: Coded, amounts: Floats) -> Floats:
-        pieces = self.rows.pieces
-        tables = np.zeros((len(pieces), coded[-1][-1]))
+    def _by_cell(self, packing: Packing, amounts: Floats, power: int = 1) -> Floats:
+        """Each piece's sums by cell of the amounts, times a power of the blocks' values."""
+        (cells, values, slopes, offsets), pieces = packing.coded, self.rows.pieces
+        coded = cells, values, slopes.repeat(power, axis=1), offsets
+        tables = packing.tables(len(pieces))
 
         def add(index: int) -> None:
             piece = pieces[index]
@@ -81,6 +81,7 @@ class Design:
         """The other blocks' columns, one block after another, times W X."""
         ends = np.cumsum([0, *(len(other.columns) for other in others)])
         places = dict(zip(others, map(np.arange, ends, ends[1:]), strict=False))
+        assert len(places) == len(others)
         out = np.empty((ends[-1], self.layout.size))
         (wide, small, batches), (own_wide, own_small, own_batches) = map(
             _split, (others, self.blocks)
@@ -128,6 +129,7 @@ class Design:
             np.array(cells, np.uint16).reshape(len(cells), len(weights)),
             lines_of(others),
             offsets := np.cumsum([0, *(other.size for other in others)]),
+            others[-len(batch) :] == batch,
             weights,
         )
         parts = self.rows.each(
