@@ -3,8 +3,8 @@
 With --census, all eight stages run on a census of 60 million, which needs about 3 GB of disk.
 Two cores are set against one for stage 5, or with --census for stage 7. The stage is timed from
 its tasks' own lines of progress, in a workspace that holds the stages before it. The two sides take
-turns, and the quickest of three runs counts on each. Last, two separate one-core runs at once show
-what the machine itself can give.
+turns three times, stage 5 with a new seed each time, since its folds' lengths depend on that.
+Last, two separate one-core runs at once show what the machine itself can give.
 """
 
 import argparse
@@ -20,8 +20,11 @@ from fit import compare_logistic
 from measure import FULLCOUNT, run, serving, tell, tell_steps, warm_up
 from national import KEYS, MAIN, OTHERS, PAIRS, national_survey
 
+from fullcount.seeds import DEFAULT_SEED
+
 PARTS = ("peers", "first-run", "serve", "cores")
 PEER_LIMIT_SECONDS = 10
+SEEDS = [DEFAULT_SEED + n for n in range(3)]
 
 
 class Bench:
@@ -56,25 +59,28 @@ class Bench:
             self.select("a rerun beside `serve`, without that setting")
             self.tell("a rerun from its form", server.run(f"select/{name}", stages=self.stages))
 
-    def cores(self, stage, before):
-        self.select(f"stages {before}", "--workspace", "before", stages=before)
-
+    def cores(self, stage, before, seeds):
         def alone(job, core=None):
             name = f"alone-{core}"
             shutil.copytree(self.folder / "before", self.folder / name)
-            words = f"then stage {stage} {job}", "--workspace", name
+            words = f"then stage {stage} {job}", "--workspace", name, *seeded
             done = self.select(*words, stages=f"{before},{stage}", core=core)
             shutil.rmtree(self.folder / name)
             return done.steps()[f"stage {stage}"]
 
-        turns = [(alone("on one core", 0), alone("on two cores")) for _ in range(3)]
-        one, two = map(min, zip(*turns, strict=True))
+        turns = []
+        for seed in seeds:
+            seeded = ["--set", f"seed={seed}"]
+            self.select(f"stages {before}", "--workspace", "before", *seeded, stages=before)
+            turns.append((alone("on one core", 0), alone("on two cores")))
         with ThreadPoolExecutor(2) as pool:
             beside = list(pool.map(alone, ["on one core, beside another run"] * 2, (0, 1)))
+        one, two = (sum(side) / len(side) for side in zip(*turns, strict=True))
         tell(
             f"stage {stage} alone",
             f"{one:8.2f} s on one core, {two:.2f} s on two: {one / two:.2f} times",
-            f"(two separate runs: {sum(one / seconds for seconds in beside):.2f})",
+            f"({', '.join(f'{a / b:.2f}' for a, b in turns)};",
+            f"two separate runs: {sum(turns[-1][0] / seconds for seconds in beside):.2f})",
         )
 
     def short_commands(self):
@@ -124,7 +130,7 @@ def main(folder, given):
     if "serve" not in given.skip:
         bench.served_reruns()
     if "cores" not in given.skip:
-        bench.cores(*((7, "1-5,8") if given.census else (5, "1-4")))
+        bench.cores(*((7, "1-5,8", SEEDS[:1] * 3) if given.census else (5, "1-4", SEEDS)))
     if not given.census:
         bench.short_commands()
 

@@ -177,8 +177,8 @@ async def _serve(
         gc.enable()
         print(f"{origin}/api", flush=True)
         serving = asyncio.create_task(server.serve([listener]))
-        while not ended.is_set() and not serving.done():
-            await asyncio.sleep(0.2 if whole else 0.02)
+        serving.add_done_callback(lambda _: ended.set())
+        await asyncio.to_thread(ended.wait)
         server.should_exit = True
         await serving
         await _mark_crashed(flow_runs)

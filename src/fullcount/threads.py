@@ -79,6 +79,18 @@ def computing() -> AbstractContextManager[None]:
     return _crew(workers(), os.getpid()).counting(True)
 
 
+def runs(count: int) -> list[slice]:
+    """Cut a range for `each`: into its items if a core is idle, or else not at all.
+
+    Every call into compiled code takes the interpreter lock again, so busy threads make few. A
+    run's result must be that of its items one by one.
+    """
+    size = workers()
+    if len(_crew(size, os.getpid()).busy | {threading.get_ident()}) < size:
+        return [slice(item, item + 1) for item in range(count)]
+    return [slice(0, count)]
+
+
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `function` to the items. The caller works through them, helped while a core is idle.
 

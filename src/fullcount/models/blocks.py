@@ -7,9 +7,10 @@ blocks, however many terms and columns there are.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from math import prod
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -20,8 +21,6 @@ from fullcount.models.cross_kernels import NO_LINES
 from fullcount.models.layout import Coding, Layout
 from fullcount.models.rows import Rows
 from fullcount.models.terms import MAX_ORDER, Term
-
-TABLE_CELLS = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,26 +66,16 @@ class Block:
 
     def cross(self, other: "Block", weights: Floats) -> Floats:
         """This block's columns times W times the other's."""
-        values = self.values if self.lines else other.values
-        amounts = weights, values, np.array(self.lines + other.lines, dtype=np.int64)
-        if other is self or 1 in (self.size, other.size):
-            wide = other if self.size == 1 else self
-            return self.cross_cells(other, cross_kernels.tabulate(wide.cells, wide.size, *amounts))
-        tabled = self.size * other.size <= min(2 * len(weights), TABLE_CELLS)
-        kernel = cross_kernels.cross_by_table if tabled else cross_kernels.cross_by_rows
         out = np.zeros((len(self.columns), len(other.columns)))
         mine, theirs = ((one.cells, one.starts, one.ones) for one in (self, other))
-        kernel(*mine, *theirs, *amounts, out)
+        amounts = self.scaled(other.scaled(weights))
+        cross_kernels.cross_by_rows(*mine, *theirs, amounts, *NO_LINES, out)
         return out
 
-    def cross_cells(self, other: "Block", table: Floats) -> Floats:
-        """Like `cross`, from a table by the cells of one block that say it all."""
-        out, every = np.zeros((len(self.columns), len(other.columns))), np.arange(len(table))
-        mine, theirs = (
-            ((every % one.size).astype(one.cells.dtype), one.starts, one.ones)
-            for one in (self, other)
-        )
-        cross_kernels.cross_by_rows(*mine, *theirs, table, *NO_LINES, out)
+    def square(self, table: Floats) -> Floats:
+        """The columns times W times themselves, given W's sums by cell."""
+        out, ones = np.zeros((len(self.columns), len(self.columns))), (self.starts, self.ones)
+        cross_kernels.cross_by_cells(table, *ones, *ones, out)
         return out
 
 
@@ -125,19 +114,54 @@ class Packing:
         slopes = lines_of([block for block in self.blocks if block.lines])
         self.coded = cells, values, slopes, self.offsets
         self._size = layout.size
-        self._counts = np.concatenate([np.diff(block.starts) for block in self.blocks])
-        self._columns = np.concatenate([block.columns.take(block.ones) for block in self.blocks])
+        counts = [block.starts[1:] - block.starts[:-1] for block in self.blocks]
+        ones = [block.columns.take(block.ones) for block in self.blocks]
+        self._ones = (
+            np.concatenate([[0], *counts]).cumsum().astype(np.uint32),
+            np.concatenate(ones).astype(np.uint32),
+        )
+
+    def cross(
+        self,
+        block: Block,
+        rows: Integers,
+        partners: Integers,
+        weights: Floats,
+        out: Floats,
+        own: int = -1,
+    ) -> None:
+        """Add a block's columns times W times the `partners`' to some `rows` of `out`.
+
+        If it is block number `own` of these, `out` is symmetric, and gets the transpose too.
+        """
+        given = block.cells, block.starts, block.ones, np.array(block.lines, np.int64), rows
+        cross_kernels.cross_blocks(*given, *self._partners, partners, own, weights, out)
+
+    @cached_property
+    def _partners(self) -> tuple[Any, ...]:
+        cells, values, _, offsets = self.coded
+        columns = [block.columns for block in self.blocks]
+        ends = np.cumsum([0, *map(len, columns)])
+        return (
+            cells,
+            values,
+            lines_of(self.blocks),
+            offsets,
+            *self._ones,
+            ends,
+            np.concatenate(columns),
+        )
 
     def to_cells(self, beta: Floats) -> Floats:
         """What each block's terms add to the predictor, cell by cell."""
-        return kernels.to_cells(self._counts, self._columns, np.ascontiguousarray(beta))
+        return kernels.to_cells(*self._ones, np.ascontiguousarray(beta))
 
     def tables(self, count: int) -> Floats:
         """Empty tables for the kernels to add to."""
         return np.zeros((count, self.offsets[-1]))
 
     def to_columns(self, tables: Floats) -> Floats:
-        return kernels.to_columns(self._counts, self._columns, tables.sum(axis=0), self._size)
+        return kernels.to_columns(*self._ones, tables, self._size)
 
 
 @dataclass
@@ -188,15 +212,10 @@ def lines_of(blocks: Sequence[Block]) -> Integers:
 def cell_numbers(rows: Rows, names: Term, out: Integers | None = None, copies: int = 1) -> Integers:
     """Each row's cell in the cross-classification of `names`, the last varying fastest."""
     cells = np.empty(len(rows), dtype=np.uint16) if out is None else out
-    cells[:] = _turns(len(rows), copies) if copies > 1 else 0
-    for name in names:
-        kernels.add_digit(cells, len(rows.variables[name].levels), rows.columns[name])
+    known, codes = rows.categorical
+    digits = [[known.index(name) for name in names], [len(rows.variables[n].levels) for n in names]]
+    kernels.number_cells(codes, *np.array(digits, dtype=np.int64), copies, cells)
     return cells
-
-
-@lru_cache(maxsize=4)
-def _turns(size: int, copies: int) -> Integers:
-    return np.tile(np.arange(copies, dtype=np.uint16), size // copies + 1)[:size]
 
 
 @lru_cache(maxsize=1024)

@@ -9,6 +9,7 @@ from fullcount.arrays import Floats, Integers
 from fullcount.models.kernels import LANES, STRIP, compiled, product, scaled, summing, total
 
 NO_LINES = np.zeros((0, 0)), np.zeros(0, dtype=np.int64)
+TABLE_CELLS = 2**22
 DENSE_STRIP = 1032  # not a power of two, so that its lines do not compete for places in the cache
 
 Four = tuple[float, float, float, float]
@@ -99,12 +100,79 @@ def cross_dense(
 
 
 @compiled
-def place(part: Floats, rows: Integers, columns: Integers, out: Floats) -> None:
-    """Put a part of a symmetric matrix, and its transpose, among the zeros of `out`."""
-    for j in range(len(rows)):
-        for k in range(len(columns)):
-            if part[j, k] != 0.0:
-                out[rows[j], columns[k]] = out[columns[k], rows[j]] = part[j, k]
+def cross_blocks(
+    cells_a: Integers,
+    starts_a: Integers,
+    ones_a: Integers,
+    lines_a: Integers,
+    rows: Integers,
+    cells: Integers,
+    values: Floats,
+    slopes: Integers,
+    offsets: Integers,
+    starts: Integers,
+    ones: Integers,
+    ends: Integers,
+    columns: Integers,
+    partners: Integers,
+    own: int,
+    w: Floats,
+    out: Floats,
+) -> None:
+    """Cross one block with `partners` among a packing's, each pair in the quickest way.
+
+    Block b's `ones` are columns of `out`, and it has `columns[ends[b]:ends[b + 1]]` in all.
+    """
+    height, rows_a = len(starts_a) - 1, np.empty(len(ones_a), np.uint32)
+    for k in range(len(ones_a)):
+        rows_a[k] = rows[ones_a[k]]
+    for b in partners:
+        starts_b = starts[offsets[b] : offsets[b + 1] + 1]
+        width, lines = len(starts_b) - 1, np.empty(len(lines_a) + slopes.shape[1], np.int64)
+        for k in range(len(lines)):
+            lines[k] = lines_a[k] if k < len(lines_a) else slopes[b, k - len(lines_a)]
+        if b == own or width == 1:  # one block's cells say it all
+            table = tabulate(cells_a, height, w, values, lines)
+            cross_by_cells(table, starts_a, rows_a, starts_b, ones, out)
+        elif height == 1:
+            table = tabulate(cells[b], width, w, values, lines)
+            cross_by_cells(table, starts_a, rows_a, starts_b, ones, out)
+        elif height * width <= min(2 * len(w), TABLE_CELLS):
+            cross_by_table(
+                cells_a, starts_a, ones_a, rows, cells[b], starts_b, ones, w, values, lines, out
+            )
+        else:
+            cross_by_rows(
+                cells_a, starts_a, rows_a, cells[b], starts_b, ones, w, values, lines, out
+            )
+        if own >= 0 and b != own:
+            mirror(rows, columns[ends[b] : ends[b + 1]], out)
+
+
+@compiled
+def mirror(rows: Integers, columns: Integers, out: Floats) -> None:
+    """Copy a part of a symmetric matrix to its transposed place, which holds zeros."""
+    for row in rows:
+        for column in columns:
+            if out[row, column] != 0.0:
+                out[column, row] = out[row, column]
+
+
+@compiled
+def cross_by_cells(
+    table: Floats,
+    starts_a: Integers,
+    columns_a: Integers,
+    starts_b: Integers,
+    columns_b: Integers,
+    out: Floats,
+) -> None:
+    """Add A'WB to `out`, where each block has either the table's cells or a single one."""
+    for cell in range(len(table)):
+        a, b = min(cell, len(starts_a) - 2), min(cell, len(starts_b) - 2)
+        for j in range(starts_a[a], starts_a[a + 1]):
+            for k in range(starts_b[b], starts_b[b + 1]):
+                out[columns_a[j], columns_b[k]] += table[cell]
 
 
 @compiled
@@ -112,6 +180,7 @@ def cross_by_table(
     cells_a: Integers,
     starts_a: Integers,
     columns_a: Integers,
+    rows: Integers,
     cells_b: Integers,
     starts_b: Integers,
     columns_b: Integers,
@@ -120,7 +189,7 @@ def cross_by_table(
     lines: Integers,
     out: Floats,
 ) -> None:
-    """Add A'WB to `out`: tabulate the weights by both blocks' cells, then sum into columns.
+    """Add A'WB to `rows` of `out`: tabulate by both blocks' cells, then sum into columns.
 
     Cell c of a block has ones in `columns[starts[c]:starts[c + 1]]`.
     """
@@ -130,15 +199,15 @@ def cross_by_table(
         amounts, a, b = scaled(w, values, lines, low, room), cells_a[low:], cells_b[low:]
         for i in range(len(amounts)):
             table[np.uint64(a[i]) * stride + np.uint64(b[i])] += amounts[i]
-    half = np.zeros((len(out), width))
+    half = np.zeros((len(rows), width))
     for cell in range(height):
         line = table[cell * width : (cell + 1) * width]
         for k in range(starts_a[cell], starts_a[cell + 1]):
             into = half[columns_a[k]]
             for j in range(width):
                 into[j] += line[j]
-    for column in range(len(out)):
-        line, into = half[column], out[column]
+    for column in range(len(rows)):
+        line, into = half[column], out[rows[column]]
         for cell in range(width):
             if line[cell] != 0.0:
                 for k in range(starts_b[cell], starts_b[cell + 1]):

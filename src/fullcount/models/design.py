@@ -1,7 +1,7 @@
 """The products of a model matrix that is never built."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain, combinations_with_replacement, product
+from itertools import chain
 
 import numpy as np
 
@@ -51,7 +51,9 @@ class Design:
         """X b."""
         rows, swept = self.rows, self.swept
         table, eta = swept.to_cells(beta), np.empty(len(rows))
-        rows.each(lambda at: kernels.gather(*swept.coded, table, at.start, eta[at]), rows.pieces)
+        rows.sweep(
+            lambda cuts, _: kernels.gather(*swept.coded, table, cuts[0], eta[cuts[0] : cuts[-1]])
+        )
         return eta
 
     def totals(self, amounts: Floats) -> Floats:
@@ -62,19 +64,14 @@ class Design:
         """Each block's own part of X'WX, from one sweep."""
         sums = self._by_cell(self.crossed, weights, power=2).sum(axis=0)
         tables = zip(self.blocks, np.split(sums, self.crossed.offsets[1:-1]), strict=True)
-        return {block: block.cross_cells(block, table) for block, table in tables}
+        return {block: block.square(table) for block, table in tables}
 
     def _by_cell(self, packing: Packing, amounts: Floats, power: int = 1) -> Floats:
         """Each piece's sums by cell of the amounts, times a power of the blocks' values."""
-        (cells, values, slopes, offsets), pieces = packing.coded, self.rows.pieces
+        cells, values, slopes, offsets = packing.coded
         coded = cells, values, slopes.repeat(power, axis=1), offsets
-        tables = packing.tables(len(pieces))
-
-        def add(index: int) -> None:
-            piece = pieces[index]
-            kernels.scatter(*coded, amounts[piece], piece.start, tables[index])
-
-        self.rows.each(add, range(len(pieces)))
+        tables = packing.tables(len(self.rows.pieces))
+        self.rows.sweep(lambda cuts, at: kernels.scatter_pieces(*coded, amounts, cuts, tables[at]))
         return tables
 
     def cross(self, others: Sequence[Block], weights: Floats) -> Floats:
@@ -82,22 +79,16 @@ class Design:
         ends = np.cumsum([0, *(len(other.columns) for other in others)])
         places = dict(zip(others, map(np.arange, ends, ends[1:]), strict=False))
         assert len(places) == len(others)
-        out = np.empty((ends[-1], self.layout.size))
-        (wide, small, batches), (own_wide, own_small, own_batches) = map(
-            _split, (others, self.blocks)
-        )
-        pairs, narrow = [*product(wide, self.blocks)], [*own_small, *chain(*own_batches)]
-        pairs += [*product(chain(small, *batches), own_wide), *product(small, own_small)]
-
-        def fill(pair: tuple[Block, Block]) -> None:
-            a, b = pair
-            out[places[a][:, None], b.columns] = a.cross(b, weights)
-
-        self.rows.each(fill, pairs)
+        out = np.zeros((ends[-1], self.layout.size))
+        wide, small, batches = _split(others)
+        own_wide, own_small, own_batches = _split(self.blocks)
+        partners = dict.fromkeys(wide, self.blocks) | dict.fromkeys(small, own_wide + own_small)
+        partners |= dict.fromkeys(chain(*batches), own_wide)
+        self._by_pairs(partners, weights, out, places)
+        narrow = [*own_small, *chain(*own_batches)]
         for batch in batches if narrow else ():
-            out[np.ix_(_joined(batch, places), _joined(narrow))] = self._dense(
-                batch, narrow, weights
-            )
+            part = self._dense(batch, narrow, weights)
+            out[np.ix_(_joined(batch, places), _joined(narrow))] = part
         for batch in own_batches if small else ():
             part = self._dense(batch, small, weights)
             out[np.ix_(_joined(small, places), _joined(batch))] = part.T
@@ -107,18 +98,33 @@ class Design:
         """X'WX."""
         out = np.zeros((self.layout.size, self.layout.size))
         wide, before, batches = _split(self.blocks)
-
-        def fill(pair: tuple[Block, Block]) -> None:
-            a, b = pair
-            cross_kernels.place(a.cross(b, weights), a.columns, b.columns, out)
-
-        pairs = combinations_with_replacement(wide + before, 2)
-        self.rows.each(fill, [*pairs, *product(wide, chain(*batches))])
+        single, batched = wide + before, [*chain(*batches)]
+        partners = {a: single[n:] + batched * (n < len(wide)) for n, a in enumerate(single)}
+        self._by_pairs(partners, weights, out)
         for batch in batches:
             before += batch
-            part = self._dense(batch, before, weights)
-            cross_kernels.place(part, _joined(batch), _joined(before), out)
+            rows, columns = _joined(batch), _joined(before)
+            out[np.ix_(rows, columns)] = self._dense(batch, before, weights)
+            cross_kernels.mirror(rows, columns, out)
         return out
+
+    def _by_pairs(
+        self,
+        partners: Mapping[Block, list[Block]],
+        weights: Floats,
+        out: Floats,
+        places: Mapping[Block, Integers] | None = None,
+    ) -> None:
+        """Cross blocks with some of these, into their `places` or else into X'WX."""
+        packing, numbers = self.crossed, {block: n for n, block in enumerate(self.blocks)}
+
+        def fill(job: tuple[Block, list[Block]]) -> None:
+            block, others = job[0], np.array([numbers[other] for other in job[1]], dtype=np.int64)
+            rows, own = (places[block], -1) if places else (block.columns, numbers[block])
+            packing.cross(block, rows, others, weights, out, own)
+
+        runs = self.rows.runs
+        self.rows.each(fill, [(a, b[at]) for a, b in partners.items() for at in runs(len(b))])
 
     def _dense(self, batch: list[Block], others: list[Block], weights: Floats) -> Floats:
         """Purely continuous blocks times W times small ones, of which any such come last."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from fullcount import threads
 from fullcount.arrays import Floats, Integers
 from fullcount.models.arrow import Arrow, arrow_factor
+from fullcount.models.kernels import compiled, dot
 
 RANK_TOLERANCE = 1e-9
 
@@ -33,17 +34,11 @@ class Factor:
 
     def solve(self, vector: Floats) -> Floats:
         """The solution that is zero in the aliased columns."""
-        result = np.zeros(self.size)
-        result[self.kept] = blas.dtrsv(self.lower.T, self._forward(vector))
-        return result
+        return _solve(self.lower, self.kept, vector)
 
     def quadratic(self, vector: Floats) -> float:
         """v' M⁻¹ v over the kept columns."""
-        return float(np.sum(self._forward(vector) ** 2)) if self.rank else 0.0
-
-    def _forward(self, vector: Floats) -> Floats:
-        result: Floats = blas.dtrsv(self.lower.T, vector[self.kept], trans=1)
-        return result
+        return _quadratic(self.lower, self.kept, vector)
 
     @cached_property
     def root(self) -> Floats:
@@ -138,6 +133,32 @@ def _cholesky(matrix: Floats, columns: Integers) -> Factor:
         return Factor(len(matrix), arrow.order, arrow.lower, arrow)
     lower = np.linalg.cholesky(_part(matrix, columns))
     return Factor(len(matrix), columns, np.asarray(lower, dtype=np.float64))
+
+
+@compiled
+def _forward(lower: Floats, kept: Integers, vector: Floats) -> Floats:
+    """Substitution, compiled because SciPy's holds the interpreter lock."""
+    result = np.empty(len(kept))
+    for i in range(len(kept)):
+        result[i] = (vector[kept[i]] - dot(lower[i, :i], result[:i])) / lower[i, i]
+    return result
+
+
+@compiled
+def _quadratic(lower: Floats, kept: Integers, vector: Floats) -> float:
+    half = _forward(lower, kept, vector)
+    return dot(half, half)
+
+
+@compiled
+def _solve(lower: Floats, kept: Integers, vector: Floats) -> Floats:
+    half, result = _forward(lower, kept, vector), np.zeros(len(vector))
+    for i in range(len(kept) - 1, -1, -1):
+        line = lower[i]
+        result[kept[i]] = value = half[i] / line[i]
+        for j in range(i):
+            half[j] -= value * line[j]
+    return result
 
 
 def _inverse(upper: Floats) -> Floats:

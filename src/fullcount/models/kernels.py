@@ -217,57 +217,85 @@ def scatter(
 
 
 @compiled
+def scatter_pieces(
+    cells: Integers,
+    values: Floats,
+    slopes: Integers,
+    offsets: Integers,
+    amounts: Floats,
+    cuts: Integers,
+    sums: Floats,
+) -> None:
+    """Add the amounts of each piece between `cuts` to its own line of `sums`."""
+    for piece in range(len(sums)):
+        low, high = cuts[piece], cuts[piece + 1]
+        scatter(cells, values, slopes, offsets, amounts[low:high], low, sums[piece])
+
+
+@compiled
 def logistic_pass(
     cells: Integers,
     values: Floats,
     slopes: Integers,
     offsets: Integers,
     table: Floats,
-    low: int,
     y: Floats,
     w: Floats,
     residual: Floats,
     variance: Floats,
+    cuts: Integers,
     sums: Floats,
-) -> float:
-    """Predictor, likelihood and the residuals' cell sums, in one sweep over the rows from `low`."""
-    eta, work, log_likelihood = np.empty(STRIP), np.empty(STRIP), 0.0
-    for a in range(0, len(y), STRIP):
-        b = min(a + STRIP, len(y))
-        gather(cells, values, slopes, offsets, table, low + a, eta[: b - a])
-        log_likelihood += bernoulli(
-            eta[: b - a], 0.0, y[a:b], w[a:b], residual[a:b], variance[a:b], work
-        )
-        scatter(cells, values, slopes, offsets, residual[a:b], low + a, sums)
-    return log_likelihood
+    log_likelihoods: Floats,
+) -> None:
+    """Predictor, likelihood and the residuals' cell sums, in one sweep over each piece."""
+    eta, work = np.empty(STRIP), np.empty(STRIP)
+    for piece in range(len(sums)):
+        for a in range(cuts[piece], cuts[piece + 1], STRIP):
+            b = min(a + STRIP, cuts[piece + 1])
+            gather(cells, values, slopes, offsets, table, a, eta[: b - a])
+            log_likelihoods[piece] += bernoulli(
+                eta[: b - a], 0.0, y[a:b], w[a:b], residual[a:b], variance[a:b], work
+            )
+            scatter(cells, values, slopes, offsets, residual[a:b], a, sums[piece])
 
 
 @compiled
-def to_cells(counts: Integers, columns: Integers, beta: Floats) -> Floats:
-    """Each cell's sum of coefficients. It has ones in the next `counts[cell]` of `columns`."""
-    table, place = np.zeros(len(counts)), 0
-    for cell in range(len(counts)):
-        for _ in range(counts[cell]):
+def to_cells(starts: Integers, columns: Integers, beta: Floats) -> Floats:
+    """Each cell's sum of coefficients. It has ones in `columns[starts[cell]:starts[cell + 1]]`."""
+    table = np.zeros(len(starts) - 1)
+    for cell in range(len(table)):
+        for place in range(starts[cell], starts[cell + 1]):
             table[cell] += beta[columns[place]]
-            place += 1
     return table
 
 
 @compiled
-def to_columns(counts: Integers, columns: Integers, table: Floats, size: int) -> Floats:
-    """The transpose of `to_cells`."""
-    totals, place = np.zeros(size), 0
-    for cell in range(len(counts)):
-        for _ in range(counts[cell]):
-            totals[columns[place]] += table[cell]
-            place += 1
+def to_columns(starts: Integers, columns: Integers, tables: Floats, size: int) -> Floats:
+    """The transpose of `to_cells`, on the sum of some tables."""
+    totals = np.zeros(size)
+    for cell in range(len(starts) - 1):
+        amount = 0.0
+        for table in range(len(tables)):
+            amount += tables[table, cell]
+        for place in range(starts[cell], starts[cell + 1]):
+            totals[columns[place]] += amount
     return totals
 
 
 @compiled
-def add_digit(cells: Integers, base: int, digits: Integers) -> None:
-    for i in range(len(cells)):
-        cells[i] = cells[i] * base + digits[i]
+def number_cells(
+    codes: Integers, lines: Integers, bases: Integers, copies: int, out: Integers
+) -> None:
+    """Read lines of `codes` as digits, after a first digit that the rows take in turn."""
+    turns = (np.arange(STRIP) % copies).astype(np.uint16)
+    for low in range(0, len(out), STRIP):
+        cells = out[low : low + STRIP]
+        for i in range(len(cells)):
+            cells[i] = turns[i]
+        for k in range(len(lines)):
+            digits, base = codes[lines[k], low:], np.uint16(bases[k])
+            for i in range(len(cells)):
+                cells[i] = cells[i] * base + digits[i]
 
 
 @compiled

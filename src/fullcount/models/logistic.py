@@ -75,14 +75,10 @@ class LogisticLikelihood:
     def at(self, parameters: Floats) -> Point:
         rows, swept = self.design.rows, self.design.swept
         table, sums = swept.to_cells(parameters), swept.tables(len(rows.pieces))
-        residual, variance = np.empty(len(rows)), np.empty(len(rows))
-
-        def sweep(index: int) -> float:
-            piece = rows.pieces[index]
-            arrays = rows.outcome[piece], self.weights[piece], residual[piece], variance[piece]
-            return kernels.logistic_pass(*swept.coded, table, piece.start, *arrays, sums[index])
-
-        log_likelihood = sum(rows.each(sweep, range(len(rows.pieces))))
+        residual, variance, parts = np.empty(len(rows)), np.empty(len(rows)), np.zeros(len(sums))
+        given = *swept.coded, table, rows.outcome, self.weights, residual, variance
+        rows.sweep(lambda cuts, at: kernels.logistic_pass(*given, cuts, sums[at], parts[at]))
+        log_likelihood = sum(parts.tolist())
         return Point(parameters, log_likelihood, swept.to_columns(sums), residual, variance)
 
     def curvature(self, point: Point) -> Solve:

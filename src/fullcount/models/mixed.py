@@ -13,7 +13,6 @@ from fullcount.models.factor import Factor
 from fullcount.models.logistic import Fit, LogisticLikelihood
 from fullcount.models.optimiser import Point, Solve, maximise
 from fullcount.models.rows import Rows
-from fullcount.threads import each
 
 _LOG_VARIANCES = (-30.0, 12.0)
 
@@ -34,14 +33,14 @@ def find_modes(rows: Rows, eta: Floats, weights: Floats, tau: float, start: Floa
     """The conditional modes, given the fixed part `eta` and the effects' variance `tau`."""
     starts, effects = rows.area_starts, start.copy()
     sums, residual, variance = np.empty((len(start), 3)), np.empty(len(eta)), np.empty(len(eta))
-    cuts = np.unique([*np.searchsorted(starts, [piece.start for piece in rows.pieces]), len(start)])
+    cuts = np.unique([*np.searchsorted(starts, rows.cuts[:-1]), len(start)])
 
-    def solve(index: int) -> None:
-        a, b = cuts[index], cuts[index + 1]
+    def solve(run: slice) -> None:
+        a, b = cuts[run.start], cuts[run.stop]
         data = starts[a : b + 1], eta, rows.outcome, weights
         kernels.area_modes(*data, tau, effects[a:b], sums[a:b], residual, variance)
 
-    each(solve, range(len(cuts) - 1))
+    rows.each(solve, rows.runs(len(cuts) - 1))
     return Modes(effects, sums[:, 0], sums[:, 1], sums[:, 2], residual, variance)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -54,10 +55,23 @@ class Rows:
         return self.weights - ones, ones
 
     @cached_property
-    def pieces(self) -> list[slice]:
-        """Equal parts, in fours, so that two or four threads finish together."""
+    def cuts(self) -> Integers:
+        """The ends of equal pieces, in fours, so that two or four threads finish together."""
         count = 4 * -(-len(self) // (4 * PIECE)) if len(self) > FEW_ROWS else 1
-        return [slice(len(self) * n // count, len(self) * (n + 1) // count) for n in range(count)]
+        return len(self) * np.arange(count + 1) // count
+
+    @cached_property
+    def pieces(self) -> list[slice]:
+        return [slice(low, high) for low, high in pairwise(self.cuts.tolist())]
+
+    def runs(self, count: int) -> list[slice]:
+        """Like `threads.runs`, where there are enough rows."""
+        return threads.runs(count) if len(self) > FEW_ROWS else [slice(0, count)]
+
+    def sweep(self, function: Callable[[Integers, slice], object]) -> None:
+        """Call `function` for runs of pieces, with their ends and their numbers."""
+        cuts = self.cuts
+        self.each(lambda at: function(cuts[at.start : at.stop + 1], at), self.runs(len(cuts) - 1))
 
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Map over threads, where there are enough rows."""
@@ -68,8 +82,16 @@ class Rows:
     @cached_property
     def continuous(self) -> tuple[list[str], Floats]:
         """The continuous variables, and a matrix with a line for each."""
-        names = [name for name, variable in self.variables.items() if not variable.levels]
-        matrix = np.array([self.columns[name] for name in names], dtype=np.float64)
+        return self._stacked(np.float64, categorical=False)
+
+    @cached_property
+    def categorical(self) -> tuple[list[str], Integers]:
+        """Likewise for the others."""
+        return self._stacked(np.uint16, categorical=True)
+
+    def _stacked(self, kind: type, categorical: bool) -> tuple[list[str], NDArray[Any]]:
+        names = [name for name, one in self.variables.items() if bool(one.levels) == categorical]
+        matrix: NDArray[Any] = np.array([self.columns[name] for name in names], dtype=kind)
         return names, matrix.reshape(len(names), len(self))
 
     def term(self, names: Iterable[str]) -> Term:

@@ -83,7 +83,8 @@ class Selector:
                 base, open_terms, setting.enter, stay, lambda fit: self._objection(fit, checks)
             )
             fault = inspect(fit, checks, self.held_out)
-            fault = fault or (inspect(self._mixed_fit(fit), checks) if self.mixed else None)
+            if self.mixed and not fault:
+                fault = inspect(self._twin(fit), checks)
             culprits = [term for term in fault.terms if term not in base.terms] if fault else []
             if not (fault and culprits):
                 break
@@ -100,15 +101,16 @@ class Selector:
     def _branch(self, result: Selected, fit: Fit, checks: Checks, pruned: bool) -> None:
         """Accept the logistic fit and its mixed twin, each if it passes."""
         cause = self._objection(fit, checks)
+        twin = self._twin(fit) if self.mixed and not cause else None
         if cause or self._fitters_gap(fit) > checks.fitter_tolerance:
             result.rejected = cause or FITTERS_DIFFER
             return
         result.fits["logistic", pruned] = fit
-        if self.mixed:
-            if fault := inspect(self._mixed_fit(fit), checks):
+        if twin:
+            if fault := inspect(twin, checks):
                 result.rejected = f"{fault.cause} in the mixed model"
             else:
-                result.fits["mixed", pruned] = self._mixed_fit(fit)
+                result.fits["mixed", pruned] = twin
 
     def _objection(self, fit: Fit, checks: Checks) -> str | None:
         fault = inspect(fit, checks, self.held_out)
@@ -118,6 +120,11 @@ class Selector:
         if self.held_out is None or not all(shape_of(self.rows, term)):
             return None
         return cell_fault(self.rows, term, occupied(outcome_table(self.held_out, term)))
+
+    def _twin(self, fit: Fit) -> Fit:
+        """The mixed fit, made beside the second fitter's check, which is wanted next."""
+        self.rows.each(lambda refit: refit(fit), [self._fitters_gap, self._mixed_fit])
+        return self._mixed_fit(fit)
 
     def _mixed_fit(self, fit: Fit) -> Fit:
         if fit not in self._mixed_fits:
