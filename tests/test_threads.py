@@ -43,6 +43,13 @@ def test_an_idle_core_helps_and_a_claimed_one_does_not(monkeypatch):
     assert len(set(used)) == 1
 
 
+def test_a_range_is_cut_only_while_a_core_is_idle(monkeypatch):
+    monkeypatch.setenv("FULLCOUNT_WORKERS", "2")
+    with threads.computing(), ThreadPoolExecutor(1) as other:
+        assert other.submit(threads.runs, 3).result() == [slice(0, 3)]
+        assert threads.runs(2) == [slice(0, 1), slice(1, 2)]
+
+
 def test_results_are_freed_without_the_collector(monkeypatch):
     monkeypatch.setenv("FULLCOUNT_WORKERS", "2")
     gc.disable()

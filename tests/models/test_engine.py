@@ -21,6 +21,7 @@ from fullcount.models.search import Search
 from fullcount.models.second_fitter import SecondFitter
 from fullcount.models.term_tests import ChiSquare, joint_score_test, score_tests
 from fullcount.models.terms import parse_formula, with_parents
+from fullcount.threads import serial_blas
 
 
 def random_rows(seed, size):
@@ -111,6 +112,18 @@ def test_score_tests_beside_many_continuous_columns_are_those_of_the_dense_matri
     for term, (test, _) in score_tests(summit, terms).items():
         assert test.statistic == pytest.approx(statistic([term]), rel=1e-8)
     assert joint_score_test(summit, terms).statistic == pytest.approx(statistic(terms), rel=1e-8)
+
+
+def test_a_fit_has_the_same_bits_whether_its_pieces_run_together_or_apart(monkeypatch):
+    _, _, rows = random_rows(7, 130_003)
+    layout = Layout(rows.variables, with_parents([("a", "b", "x"), ("x", "z"), ("c", "d", "e")]))
+    found = []
+    for workers in "12":
+        monkeypatch.setenv("FULLCOUNT_WORKERS", workers)
+        with serial_blas():
+            summit = climb(Design(rows, layout))
+        found.append([summit.design.predictor(summit.fit.beta), summit.information])
+    assert all(map(np.array_equal, *found))
 
 
 @pytest.mark.parametrize("terms", [[("g",), ("a",), ("x",)], [("g", "b"), ("g", "x"), ("a", "b")]])

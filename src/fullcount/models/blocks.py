@@ -65,7 +65,7 @@ class Block:
         return weights
 
     def cross(self, other: "Block", weights: Floats) -> Floats:
-        """This block's columns times W times the other's."""
+        """This block's columns times W times the other's, row by row."""
         out = np.zeros((len(self.columns), len(other.columns)))
         mine, theirs = ((one.cells, one.starts, one.ones) for one in (self, other))
         amounts = self.scaled(other.scaled(weights))
