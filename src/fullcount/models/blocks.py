@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import chain
 from math import prod
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -138,7 +137,9 @@ class Packing:
         cross_kernels.cross_blocks(*given, *self._partners, partners, own, weights, out)
 
     @cached_property
-    def _partners(self) -> tuple[Any, ...]:
+    def _partners(
+        self,
+    ) -> tuple[Integers, Floats, Integers, Integers, Integers, Integers, Integers, Integers]:
         cells, values, _, offsets = self.coded
         columns = [block.columns for block in self.blocks]
         ends = np.cumsum([0, *map(len, columns)])
@@ -213,8 +214,9 @@ def cell_numbers(rows: Rows, names: Term, out: Integers | None = None, copies: i
     """Each row's cell in the cross-classification of `names`, the last varying fastest."""
     cells = np.empty(len(rows), dtype=np.uint16) if out is None else out
     known, codes = rows.categorical
-    digits = [[known.index(name) for name in names], [len(rows.variables[n].levels) for n in names]]
-    kernels.number_cells(codes, *np.array(digits, dtype=np.int64), copies, cells)
+    lines = np.array([known.index(name) for name in names], dtype=np.int64)
+    bases = np.array([len(rows.variables[name].levels) for name in names], dtype=np.int64)
+    kernels.number_cells(codes, lines, bases, copies, cells)
     return cells
 
 
