@@ -134,7 +134,7 @@ class Packing:
         If it is block number `own` of these, `out` is symmetric, and gets the transpose too.
         """
         given = block.cells, block.starts, block.ones, np.array(block.lines, np.int64), rows
-        cross_kernels.cross_blocks(*given, *self._partners, partners, own, weights, out)
+        cross_kernels.cross_blocks(*(given + self._partners), partners, own, weights, out)
 
     @cached_property
     def _partners(
