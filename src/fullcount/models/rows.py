@@ -92,7 +92,9 @@ class Rows:
     def _stacked(self, kind: type, categorical: bool) -> tuple[list[str], NDArray[Any]]:
         names = [name for name, one in self.variables.items() if bool(one.levels) == categorical]
         matrix: NDArray[Any] = np.array([self.columns[name] for name in names], dtype=kind)
-        return names, matrix.reshape(len(names), len(self))
+        matrix = matrix.reshape(len(names), len(self))
+        self.columns.update(zip(names, matrix, strict=True))  # so that the values are held once
+        return names, matrix
 
     def term(self, names: Iterable[str]) -> Term:
         """The one spelling of a term: its variables in the order in which they were coded."""
@@ -117,14 +119,13 @@ class Rows:
     def only(self, names: Iterable[str], areas: bool = False) -> "Rows":
         """The same rows with fewer variables, so that more of them are identical."""
         kept = self.term(names)
-        return Rows(
-            {name: self.variables[name] for name in kept},
-            {name: self.columns[name] for name in kept},
-            self.outcome,
-            self.weights,
-            self.area if areas else None,
-            self.areas if areas else None,
-        )
+        if len(kept) < len(self.variables):
+            variables = {name: self.variables[name] for name in kept}
+            rows = replace(self, variables=variables, columns={n: self.columns[n] for n in kept})
+            return rows if areas else replace(rows, area=None, areas=None)
+        rows = self if areas else replace(self, area=None, areas=None)
+        vars(rows).update(continuous=self.continuous, categorical=self.categorical)
+        return rows
 
 
 def sums_by(codes: Integers, amounts: Floats, size: int = 0) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from fullcount.arrays import Floats
+from fullcount.arrays import Floats, Integers
 from fullcount.models.layout import Layout
 from fullcount.models.logistic import Fit
 from fullcount.models.rows import Rows
@@ -31,7 +31,8 @@ class SecondFitter:
     """Fits related models to one set of rows, each from its own last answer."""
 
     def __init__(self, rows: Rows) -> None:
-        self.rows, self._pieces = rows, [_Piece(rows, piece) for piece in rows.pieces]
+        self.rows, ones = rows, _Ones()
+        self._pieces = [_Piece(rows, piece, ones) for piece in rows.pieces]
         self._latest: dict[Term, Floats] = {
             (): np.array([logit(np.average(rows.outcome, weights=rows.weights))])
         }
@@ -75,38 +76,68 @@ class SecondFitter:
         return SecondFit(start + root @ (unit * best.x), -best.fun, converged)
 
 
+class _Ones:
+    """One array that serves every matrix of indicators as its values, which are most of it."""
+
+    def __init__(self) -> None:
+        self._values = np.ones(0)
+
+    def first(self, count: int) -> Floats:
+        values = self._values
+        if len(values) < count:
+            values = self._values = np.ones(count + count // 4)
+        return values[:count]
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """Some terms' columns of the model matrix, and their transpose."""
+
+    terms: tuple[Term, ...]
+    matrix: sparse.csc_array
+    turned: sparse.csr_array
+
+
 class _Piece:
     """Some of the rows, with the sparse columns of each term that has been fitted."""
 
-    def __init__(self, rows: Rows, piece: slice) -> None:
-        self.variables = rows.variables
+    def __init__(self, rows: Rows, piece: slice, ones: _Ones) -> None:
+        self.variables, self.ones = rows.variables, ones
         self.columns = {name: values[piece] for name, values in rows.columns.items()}
         self.sign, self.weights = 2 * rows.outcome[piece] - 1, rows.weights[piece]
         self._matrices: dict[Term, sparse.csc_array] = {}
         # The main effects are most of the matrix, and rarely change from one model to the next.
-        self._lower: tuple[tuple[Term, ...], sparse.csc_array] = (), None
+        self._main: _Part | None = None
 
     def objective(self, layout: Layout) -> Objective:
         """The function that gives these rows' -log likelihood and its gradient."""
-        terms = tuple(term for term in layout.terms if len(term) < 2)
-        if self._lower[0] != terms:
-            self._lower = terms, self._stack(layout, terms)
-            self._matrices = {}
-        lower, upper = self._lower[1], self._stack(layout, layout.terms[len(terms) :])
-        turned, split = (lower.T, upper.T), lower.shape[1]
+        plain = [term for term in layout.terms if len(layout.codings[term]) == len(term)]
+        main = tuple(term for term in plain if len(term) < 2)
+        if self._main is None or self._main.terms != main:
+            self._main, self._matrices = self._stack(layout, main), {}
+        sloped = [term for term in layout.terms if term not in plain]
+        others = [tuple(terms) for terms in (plain[len(main) :], sloped) if terms]
+        parts = [self._main, *(self._stack(layout, terms) for terms in others)]
+        places: list[Integers] = [layout.columns(part.terms) for part in parts]
 
         def at(beta: Floats) -> tuple[float, Floats]:
-            margin = self.sign * (lower @ beta[:split] + upper @ beta[split:])
-            odds = np.exp(-np.maximum(margin, -600))
+            margin, gradient = parts[0].matrix @ beta[places[0]], np.empty(len(beta))
+            for part, place in zip(parts[1:], places[1:], strict=True):
+                margin += part.matrix @ beta[place]
+            odds = np.exp(-np.maximum(self.sign * margin, -600))
             residual = self.sign * self.weights * odds / (1 + odds)
-            gradient = np.concatenate([matrix @ residual for matrix in turned])
+            for part, place in zip(parts, places, strict=True):
+                gradient[place] = part.turned @ residual
             return float(self.weights @ np.log1p(odds)), -gradient
 
         return at
 
-    def _stack(self, layout: Layout, terms: tuple[Term, ...]) -> sparse.csc_array:
-        parts = [self._matrix(layout, term) for term in terms]
-        return sparse.hstack([sparse.csc_array((len(self.sign), 0)), *parts], "csc", np.float64)
+    def _stack(self, layout: Layout, terms: tuple[Term, ...]) -> _Part:
+        matrix = sparse.hstack([self._matrix(layout, term) for term in terms], "csc")
+        turned = matrix.T
+        if matrix.dtype == np.int8:
+            matrix.data = turned.data = self.ones.first(matrix.nnz)
+        return _Part(terms, matrix, turned)
 
     def _matrix(self, layout: Layout, term: Term) -> sparse.csc_array:
         if term not in self._matrices:
