@@ -50,7 +50,7 @@ def local_weights(survey: Survey, area: str) -> Floats:
 
 def cell_numbers(keys: Sequence[Integers], size: int) -> Integers:
     """Number the combinations of the keys that occur."""
-    return patterns([np.zeros(size, dtype=np.uint8), *keys])[0]
+    return patterns(keys if len(keys) else [np.zeros(size, dtype=np.uint8)])[0]
 
 
 def has_levels(survey: Survey, column: str) -> bool:
@@ -108,6 +108,10 @@ class Residuals:
     def rows(self) -> Rows:
         return self.design.rows
 
+    @property
+    def _areas(self) -> list[Integers]:
+        return [] if self.rows.areas is None else [self.rows.areas]
+
     def codes(self, column: str) -> Integers:
         return np.asarray(self.survey.frame[column].array.codes[self.source])
 
@@ -125,8 +129,7 @@ class Residuals:
 
         Clusters hold households, so theirs is no less than the households', which is surer.
         """
-        areas = [] if self.rows.areas is None else [self.rows.areas]
-        groups = cell_numbers([*areas, *keys], len(self.rows))
+        groups = cell_numbers([*self._areas, *keys], len(self.rows))
         effects = [self._inflation(groups, units, classes, count) for units in self.units]
         return np.asarray(np.max([np.ones(count), *effects], axis=0))
 
@@ -135,7 +138,7 @@ class Residuals:
     ) -> Floats:
         """Compare units within their group, so that no area effect passes for clustering, unless
         the groups have too few units for that. Weights would only add noise."""
-        cells, first = patterns([groups, units])
+        cells, first = patterns([*self._areas, groups, units])
         group, kind, weights = groups[first], classes[first], self.rows.weights
         sums, size = (sums_by(cells, part / weights) for part in (self.residual, self.variance))
         share = size / np.maximum(sums_by(group, size)[group], 1e-300)

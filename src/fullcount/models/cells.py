@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -15,6 +16,8 @@ from fullcount.models.cross_kernels import NO_LINES, tabulate
 from fullcount.models.layout import MAX_CELLS
 from fullcount.models.rows import Rows, sums_by
 from fullcount.models.terms import Term
+
+_HASHED_ROWS = 2**15  # their hash table stays in a core's own cache
 
 
 def shape_of(rows: Rows, term: Term) -> list[int]:
@@ -48,14 +51,17 @@ def merged(rows: Rows) -> Rows:
         columns = {name: code.astype(np.uint16) for name, code in zip(names, codes, strict=True)}
         return Rows(rows.variables, columns, outcome.astype(np.float64), table[table != 0])
     areas = [] if rows.areas is None else [rows.areas]
-    pattern, first = patterns([*rows.columns.values(), *areas, rows.outcome.astype(np.uint8)])
+    pattern, first = patterns([*areas, *rows.columns.values(), rows.outcome.astype(np.uint8)])
     if len(first) > 0.9 * len(rows):
         return rows
     return replace(rows.take(first), weights=sums_by(pattern, rows.weights))
 
 
 def patterns(columns: Sequence[NDArray[Any]]) -> tuple[Integers, Integers]:
-    """Number the distinct rows in order of appearance: each row's number, each number's row."""
+    """Number the distinct rows in order of appearance: each row's number, each number's row.
+
+    It is quicker if the first column is sorted, as the areas are.
+    """
     key, size = np.zeros(len(columns[0]), dtype=np.int64), 1
     for values in columns:
         codes = pd.factorize(values)[0] if values.dtype.kind == "f" else values
@@ -67,7 +73,13 @@ def patterns(columns: Sequence[NDArray[Any]]) -> tuple[Integers, Integers]:
         key *= levels
         key += codes
         size *= levels
-    pattern, distinct = pd.factorize(key)
-    first = np.empty(len(distinct), dtype=np.int64)
-    first[pattern[::-1]] = np.arange(len(key))[::-1]
-    return pattern, first
+    lead, cuts, count = columns[0], [0, len(key)], 0
+    if np.all(lead[1:] >= lead[:-1]):  # then rows are alike only within a run of one value
+        cuts[:1] = np.unique(np.searchsorted(lead, lead[::_HASHED_ROWS])).tolist()
+    for low, high in pairwise(cuts):
+        numbers, distinct = pd.factorize(key[low:high])
+        np.add(numbers, count, out=key[low:high])
+        count += len(distinct)
+    first = np.empty(count, dtype=np.int64)
+    first[key[::-1]] = np.arange(len(key))[::-1]
+    return key, first
