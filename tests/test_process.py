@@ -32,7 +32,7 @@ def test_runs_that_overlap_put_the_settings_back(settings):
     before, runs = settings(), [process.borrowed(), process.borrowed()]
     for run in runs:
         run.__enter__()
-    assert settings() != before
     for run in runs:
+        assert settings() != before
         run.__exit__(None, None, None)
     assert settings() == before

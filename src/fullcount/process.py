@@ -4,19 +4,23 @@ import ctypes
 import gc
 import platform
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# glibc's numbers for M_ARENA_MAX, M_MMAP_THRESHOLD and M_TRIM_THRESHOLD.
-_ALLOCATOR = {-8: 1, -3: 2**25, -1: 2**28}
+# glibc's numbers for M_ARENA_MAX, M_MMAP_MAX and M_TRIM_THRESHOLD.
+_ALLOCATOR = {-8: 1, -4: 0, -1: 2**30}
 _NEW_OBJECTS = 1_000_000  # between collections, which by default take a third of the import time
+
+_borrowing = threading.Lock()
+_borrowers: list[tuple[tuple[int, ...], float]] = []  # for each, the settings that the first found
 
 
 def claim() -> None:
     """Tune a process that runs nothing but fullcount.
 
     The first touch of fresh memory is slow, above all in a virtual machine. So threads share one
-    heap, which keeps what they free for the next array.
+    heap, which keeps what they free for the next array, however large.
     """
     _tune_interpreter()
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
@@ -27,14 +31,19 @@ def claim() -> None:
 @contextmanager
 def borrowed() -> Iterator[None]:
     """Tune the caller's interpreter, and put its settings back afterwards."""
-    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
-    _tune_interpreter()
+    with _borrowing:
+        _borrowers.append(
+            _borrowers[0] if _borrowers else (gc.get_threshold(), sys.getswitchinterval())
+        )
+        _tune_interpreter()
     try:
         yield
     finally:
-        if thresholds[0] != _NEW_OBJECTS:  # or else they are another run's to put back
-            gc.set_threshold(*thresholds)
-            sys.setswitchinterval(interval)
+        with _borrowing:
+            thresholds, interval = _borrowers.pop()
+            if not _borrowers:
+                gc.set_threshold(*thresholds)
+                sys.setswitchinterval(interval)
 
 
 def _tune_interpreter() -> None:
