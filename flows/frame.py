@@ -23,7 +23,7 @@ from pydantic import BaseModel
 
 from fullcount.errors import FullcountError
 from fullcount.flows import server
-from fullcount.flows.runners import open_runner
+from fullcount.flows.runners import one_left_over, open_runner
 from fullcount.params.data import DISCLOSURE_THRESHOLD
 from fullcount.reports.blocks import Block, Section, Text
 from fullcount.reports.html import render_html
@@ -172,6 +172,25 @@ class Run:
         task = self._task(name, function, report, arguments)
         self._futures[name] = self._runner.submit(stage, **task)
         return Pending(lambda: self._wait(name))
+
+    def spread(
+        self,
+        stages: Mapping[str, Mapping[str, Any]],
+        function: Callable[..., Result],
+        report: Callable[[Result], Block | Sequence[Block]] | None = None,
+        crowd: bool = True,
+    ) -> list[Stored[Result]]:
+        """Run like stages, each named with its arguments, and wait for them all.
+
+        With `crowd`, one that would be left to run alone runs beside the first instead.
+        """
+        names = list(stages)
+        odd = names.pop() if crowd and one_left_over(self._address, len(names)) else None
+        for name in names:
+            self.submit(name, function, report, **stages[name])
+        if odd is not None:
+            self.stage(odd, function, report, **stages[odd])
+        return [self._wait(name) for name in stages]
 
     def earlier(self, branch: Branch, stage: str, kind: type[Result]) -> Stored[Result]:
         """Refer to a result of another branch as it was stored, whatever the code is now.

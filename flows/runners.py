@@ -10,7 +10,7 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from prefect.utilities.asyncutils import run_coro_as_sync
 
 from fullcount.errors import ParameterError
-from fullcount.threads import workers
+from fullcount.threads import cores, workers
 
 _CONNECT_SECONDS = 10
 
@@ -31,6 +31,16 @@ def open_runner(address: str, futures: Iterable[Any]) -> Iterator[TaskRunner[Any
             if address == "threads" and not isinstance(fault, Exception):
                 stack.pop_all()  # Ctrl-C does not wait for the stages that are running
             raise
+
+
+def one_left_over(address: str, count: int) -> bool:
+    """Whether the last of `count` like stages would run alone, and may share the cores instead.
+
+    Alone, a stage leaves a core idle at each of its serial steps. An extra thread must not take
+    a core that `FULLCOUNT_WORKERS` keeps free.
+    """
+    size = workers()
+    return address == "threads" and count > size == cores() and count % size == 1
 
 
 def _dask_runner(address: str, stack: ExitStack) -> TaskRunner[Any]:

@@ -20,6 +20,8 @@ from fullcount.workspace.stored import Stored
 
 CHOICE = "stage-5-choice"
 
+_CROWDED_ROWS = 2_000_000  # a larger fold keeps every core busy alone, and takes gigabytes
+
 
 def main_effects(run: Run, parameters: Selection, survey: Stored[Survey]) -> Stored[ChosenEffects]:
     effects = run.stage(
@@ -77,12 +79,15 @@ def cross_validate(
         "grid": grid,
         "checks": parameters.checks,
     }
-    folds = [
-        run.submit(
-            f"stage-5-fold-{n}", run_fold, sections.fold_detail, seed=seed, number=n, **shared
-        )
-        for n in range(1, grid.folds + 1)
-    ]
+    folds = run.spread(
+        {
+            f"stage-5-fold-{n}": shared | {"seed": seed, "number": n}
+            for n in range(1, grid.folds + 1)
+        },
+        run_fold,
+        sections.fold_detail,
+        crowd=len(effects.load().folds) <= _CROWDED_ROWS,
+    )
     first = run.stage("stage-5-finalists", choose_model, None, folds=folds, **shared)
     choice = run.stage(
         CHOICE,

@@ -24,13 +24,18 @@ _blas_users: set[object] = set()
 _blas_limit = ExitStack()
 
 
+def cores() -> int:
+    """Return the number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def workers() -> int:
-    """Return `FULLCOUNT_WORKERS`, or else the number of cores that this process may use."""
+    """Return `FULLCOUNT_WORKERS`, or else the number of cores."""
     setting = os.environ.get("FULLCOUNT_WORKERS")
     if setting is None:
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return cores()
     if not setting.isdecimal() or int(setting) < 1:
         raise ParameterError("FULLCOUNT_WORKERS must be a whole number, 1 or more.")
     return int(setting)
