@@ -16,6 +16,7 @@ from prefect.settings import get_current_settings
 from fullcount.errors import FullcountError
 from fullcount.flows.server import PrivateServer
 from fullcount.flows.serving_deployments import Deployments
+from fullcount.flows.standby import standing_by
 
 POLL_SECONDS = 0.5
 
@@ -44,21 +45,22 @@ async def work(
     while runner.last_polled is None and not working.done():
         await asyncio.sleep(0.05)
     stopping = _await_stop()  # after the runner has set its own handler
-    try:
-        if not working.done():
-            ready(str(get_current_settings().api.url), list(first))
-        while not stopping and not working.done():
-            if own is not None and own.process.poll() is not None:
-                raise FullcountError("Prefect's server has ended. Serve again.")
-            for deployment in deployments.changed():
-                await _register(runner, deployment)
-                _log.info("Filled in the form of %s", deployment.full_name)
-            await asyncio.sleep(POLL_SECONDS)
-    finally:
-        if not working.done():
-            _log.info("Stopping. Runs in progress are cancelled; finished stages are kept.")
-            await runner.astop()
-        await working
+    async with standing_by():
+        try:
+            if not working.done():
+                ready(str(get_current_settings().api.url), list(first))
+            while not stopping and not working.done():
+                if own is not None and own.process.poll() is not None:
+                    raise FullcountError("Prefect's server has ended. Serve again.")
+                for deployment in deployments.changed():
+                    await _register(runner, deployment)
+                    _log.info("Filled in the form of %s", deployment.full_name)
+                await asyncio.sleep(POLL_SECONDS)
+        finally:
+            if not working.done():
+                _log.info("Stopping. Runs in progress are cancelled; finished stages are kept.")
+                await runner.astop()
+            await working
 
 
 async def _register(runner: Runner, deployment: RunnerDeployment) -> None:

@@ -5,10 +5,11 @@ import signal
 import sqlite3
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import httpx
 import pandas as pd
+import psutil
 import pytest
 from filelock import FileLock
 from marked_records import MARK, SELECTION, leaks, write_marked
@@ -20,6 +21,8 @@ pytestmark = [
     pytest.mark.xdist_group("operations-serving"),
     pytest.mark.skipif(os.name != "posix", reason="needs signals"),
 ]
+
+STANDBY = "fullcount.flows.standby_process"
 
 
 class Served:
@@ -60,6 +63,16 @@ class Served:
     def finish(self, run):
         self.office.until(lambda: self.state(run)["type"] in ("COMPLETED", "FAILED", "CRASHED"))
         assert self.state(run)["type"] == "COMPLETED", self.state(run)["message"]
+
+    def waiting(self):
+        """The process that stands by for the next run."""
+
+        def found():
+            with suppress(psutil.Error):
+                return [one for one in self.process.children() if STANDBY in one.cmdline()]
+
+        (process,) = self.office.until(found)
+        return process
 
     def branch(self, name):
         return find_branch(Workspace.open(self.office.workspace), name)
@@ -164,6 +177,23 @@ def test_a_rerun_with_a_changed_parameter_reuses_the_earlier_stages(served):
     assert strict.parameters["cross_validation"]["grid"] == [0.001]
     assert "stage-5-fold-1" in ran(strict)
     assert not [name for name in ran(strict) if name[:7] in [f"stage-{n}" for n in range(1, 5)]]
+
+
+def test_a_run_takes_the_waiting_process_or_a_fresh_one_if_that_has_died(served):
+    def pids():
+        return {pid for pid, _, _ in served.office.addresses()}
+
+    first = served.waiting()
+    served.finish(served.submit("select/under", branch="warm", stages="1"))
+    assert first.pid in pids()
+    served.office.until(lambda: not served.office.alive(first))
+    second = served.waiting()
+    second.kill()
+    served.office.until(lambda: not second.is_running())
+    served.finish(served.submit("select/under", branch="cold", stages="1"))
+    assert second.pid not in pids()
+    assert not ran(served.branch("cold"))
+    assert served.waiting().pid not in (first.pid, second.pid)
 
 
 def test_a_rerun_starts_from_the_form_in_a_browser(served, browse):

@@ -1,0 +1,61 @@
+"""A run's process, started before there is a run so that the imports are out of the way.
+
+It reads the run's own variables from its input, and ends if the input does first. It then does
+what `python -m prefect.engine` does, or becomes that command if any code has changed meanwhile.
+"""
+
+import json
+import os
+import runpy
+import select
+import sys
+from importlib import import_module, invalidate_caches, util
+from pathlib import Path
+
+from fullcount import process
+
+ENGINE = "prefect.engine"
+
+_AHEAD = (
+    "fullcount.flows.select",
+    "fullcount.flows.production",
+    "fullcount.flows.accuracy",
+    "fullcount.flows.augment",
+    "great_expectations",
+    "fullcount.reports.drawing",
+)
+
+
+def changed_since(began_ns: int) -> bool:
+    """Whether the file of any loaded module has been changed or removed."""
+    specs = [getattr(module, "__spec__", None) for module in list(sys.modules.values())]
+    try:
+        return any(
+            Path(spec.origin).stat().st_ctime_ns >= began_ns
+            for spec in specs
+            if spec and spec.has_location
+        )
+    except OSError:
+        return True
+
+
+def main() -> None:
+    """Import until the run comes. The argument is the time just before this process began."""
+    began_ns = int(sys.argv.pop())
+    process.claim()
+    for name in _AHEAD:
+        if not select.select([sys.stdin], [], [], 0)[0]:
+            import_module(name)
+    if not (line := sys.stdin.readline()):
+        os._exit(0)
+    os.environ.update(json.loads(line))
+    if changed_since(began_ns):
+        os.execv(sys.executable, [sys.executable, "-m", ENGINE])
+    invalidate_caches()
+    engine = util.find_spec(ENGINE)
+    assert engine and engine.origin
+    runpy.run_path(engine.origin, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
