@@ -5,6 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 .PHONY: install demo test lint benchmark sweep lock
 
 install: .venv/installed
+	@$(BIN)/python -m compileall -q src/fullcount flows tasks params data_contracts
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv; }

@@ -60,7 +60,7 @@ class Bench:
             self.tell("a rerun from its form", server.run(f"select/{name}", stages=self.stages))
 
     def cores(self, stage, before, seeds):
-        def alone(job, core=None):
+        def alone(job, core, seeded):
             name = f"alone-{core}"
             shutil.copytree(self.folder / "before", self.folder / name)
             words = f"then stage {stage} {job}", "--workspace", name, *seeded
@@ -72,9 +72,10 @@ class Bench:
         for seed in seeds:
             seeded = ["--set", f"seed={seed}"]
             self.select(f"stages {before}", "--workspace", "before", *seeded, stages=before)
-            turns.append((alone("on one core", 0), alone("on two cores")))
+            turns.append((alone("on one core", 0, seeded), alone("on two cores", None, seeded)))
         with ThreadPoolExecutor(2) as pool:
-            beside = list(pool.map(alone, ["on one core, beside another run"] * 2, (0, 1)))
+            jobs = ["on one core, beside another run"] * 2
+            beside = list(pool.map(alone, jobs, (0, 1), [seeded] * 2))
         one, two = (sum(side) / len(side) for side in zip(*turns, strict=True))
         tell(
             f"stage {stage} alone",
