@@ -23,7 +23,8 @@ FEW_ROWS = 100_000  # up to here, handing work to another thread costs more than
 class Rows:
     """Coded rows. `columns` holds uint16 codes or standardised floats, by variable.
 
-    Weights multiply the log likelihood. Where there are areas, rows are sorted by area.
+    Weights multiply the log likelihood. Where there are areas, rows are sorted by area. Never
+    change the variables or columns in place: they are shared, and the kernels check no bounds.
     """
 
     variables: dict[str, Variable]
@@ -110,6 +111,11 @@ class Rows:
             weights=self.weights.take(index),
             areas=None if self.areas is None else self.areas.take(index),
         )
+
+    def recoded(self, variable: Variable, values: NDArray[Any]) -> "Rows":
+        """These rows with one variable coded in another way."""
+        variables, name = self.variables | {variable.name: variable}, variable.name
+        return replace(self, variables=variables, columns=self.columns | {name: values})
 
     def by_area(self, area: Variable, areas: Integers) -> tuple["Rows", Integers]:
         """These rows sorted by their areas, and the position from which each came."""

@@ -210,6 +210,6 @@ class Workbench:
             if name in rows.variables:
                 whole = joined(self.effects.coding.merges, {name: groups}).get(name, [])
                 variable, codes = variables.categorical(frame, name, whole)
-                rows.variables[name] = variables.with_commonest_reference(variable, codes)
-                rows.columns[name] = codes[self._sample.source]
+                variable = variables.with_commonest_reference(variable, codes)
+                rows = rows.recoded(variable, codes[self._sample.source])
         return Sample(rows, self._sample.source)
