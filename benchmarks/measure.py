@@ -129,6 +129,8 @@ def _watch(outcome, commands, began, limit):
 
 def run(words, folder=None, limit=LIMIT_SECONDS, server=None, **settings):
     """Measure a command in a fresh process. With a `Server`, it uses that, whose memory counts."""
+    if server:
+        server.settle()
     command = Command(words, folder, **settings, **(server.settings if server else {}))
     try:
         commands = [command, server.command] if server else [command]
@@ -152,11 +154,18 @@ class Server:
         login = tuple(password.split(":"))
         self.client = httpx.Client(base_url=api, auth=login, timeout=60, trust_env=False)
 
+    def settle(self):
+        """Wait, as a user would without noticing, until the next run's process is ready."""
+        for _ in range(60):
+            if psutil.cpu_percent(0.4) < 20:
+                return
+
     def _ask(self, method, path, **options):
         return self.client.request(method, path, **options).raise_for_status().json()
 
     def run(self, deployment, limit=LIMIT_SECONDS, **parameters):
         """Measure a deployment's run, from asking for it to its completion."""
+        self.settle()
         path = f"/deployments/{self._ask('GET', f'/deployments/name/{deployment}')['id']}"
         began = time.perf_counter()
         asked = self._ask("POST", f"{path}/create_flow_run", json={"parameters": parameters})

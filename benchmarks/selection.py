@@ -56,6 +56,7 @@ class Bench:
         name = Path(self.file).with_suffix("").as_posix().replace("/", "-")
         with serving(self.folder, "fullcount-workspace", **self.home) as server:
             self.select("a rerun with PREFECT_API_URL naming `serve`", server=server)
+            server.settle()
             self.select("a rerun beside `serve`, without that setting")
             self.tell("a rerun from its form", server.run(f"select/{name}", stages=self.stages))
 

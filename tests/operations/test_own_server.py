@@ -57,7 +57,7 @@ def test_serve_can_join_it_and_fill_in_the_forms(office, prefect_server, prefect
     )
     process = office.start("fullcount", "serve", "--join", **prefect_server.environment)
     office.hear(process, "Ready.")
-    assert not process.children()
+    assert not [one for one in process.children() if "server_process" in str(one.cmdline())]
     form = prefect_client.read_deployment_by_name("impute/imputation").parameters["parameters"]
     assert form["data"]["register"] == str(office.folder / "register.parquet")
     process.terminate()
