@@ -3,9 +3,8 @@
 import functools
 import inspect
 import shutil
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -20,14 +19,15 @@ from prefect.futures import PrefectFuture
 from prefect.task_engine import run_task_sync
 from prefect.task_runners import TaskRunner
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
-from fullcount.errors import FullcountError
 from fullcount.flows import server
 from fullcount.flows.runners import one_left_over, open_runner
 from fullcount.params.data import DISCLOSURE_THRESHOLD
 from fullcount.reports.blocks import Block, Section, Text
 from fullcount.reports.html import render_html
-from fullcount.tasks.stage import Job, Report, announce, blocks_of, leave_artifact, progress, stage
+from fullcount.tasks.artifacts import leave_artifact, sending_artifacts
+from fullcount.tasks.stage import Job, Report, announce, blocks_of, progress, stage
 from fullcount.workspace.branches import (
     REPORT,
     Branch,
@@ -40,7 +40,7 @@ from fullcount.workspace.content import code_version, library_versions
 from fullcount.workspace.exports import write_tables
 from fullcount.workspace.folder import Workspace, now
 from fullcount.workspace.pool import add_entry
-from fullcount.workspace.store import Outcome, changed_input, map_leaves
+from fullcount.workspace.store import Outcome, changed_input, digest_ahead, map_leaves
 from fullcount.workspace.stored import Stored
 from fullcount.workspace.withheld import guarded
 
@@ -62,6 +62,10 @@ class ServedFlow(Flow[Arguments, Result]):
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:  # type: ignore[override]
         with server.connected():
             return super().__call__(*args, **kwargs)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect's own way imports a web framework."""
+        return dict(to_jsonable_python(parameters, fallback=lambda x: f"<{type(x).__name__}>"))
 
 
 def flow(function: Callable[Arguments, Result]) -> ServedFlow[Arguments, Result]:
@@ -133,11 +137,13 @@ class Run:
         self._flow_run = run = context.flow_run
         run.name, run.tags = self.branch, sorted(self._tags.union(run.tags))
         cast(Any, context.client).update_flow_run(run.id, name=run.name, tags=run.tags)
-        threading.Thread(target=self._check_ahead, daemon=True).start()
-        self._exits = ExitStack()
-        self._runner: TaskRunner[Any] = self._exits.enter_context(
-            open_runner(self._address, self._futures.values())
-        )
+        digest_ahead(self._parameters, self.workspace.root, self.branch)
+        with ExitStack() as exits:
+            exits.enter_context(sending_artifacts())
+            self._runner: TaskRunner[Any] = exits.enter_context(
+                open_runner(self._address, self._futures.values())
+            )
+            self._exits = exits.pop_all()
         return self
 
     def __exit__(
@@ -221,7 +227,7 @@ class Run:
             block
             for name, report in self._reports.items()
             if report is not None
-            for block in blocks_of(report, self._wait(name).load())
+            for block in blocks_of(report, self._wait(name))
         ]
 
     def publish(
@@ -271,13 +277,6 @@ class Run:
         leave_artifact(self.branch, "report", [where, *blocks[: first + 1]], self.threshold, title)
         progress.info("%-32s written as %s", "report", branch.label, extra={"finished": "report"})
         return branch
-
-    def _check_ahead(self) -> None:
-        """Digest the last version's results on another core, since a rerun will ask for them."""
-        with suppress(FullcountError, OSError):
-            last = find_branch(self.workspace, self.branch)
-            for name in last.stages:
-                Stored(self.workspace, last.result_id(name), object).is_whole()
 
     def _task(
         self, name: str, function: Callable[..., Any], report: Any, arguments: dict[str, Any]

@@ -2,22 +2,22 @@
 
 import logging
 import platform
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from prefect import get_run_logger, task
-from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 
 from fullcount.errors import ParameterError
 from fullcount.reports.blocks import Block
-from fullcount.reports.markdown import render_markdown
+from fullcount.tasks.artifacts import leave_artifact
 from fullcount.workspace.content import code_version
 from fullcount.workspace.folder import Workspace
 from fullcount.workspace.store import Outcome, run_stage
+from fullcount.workspace.stored import Stored
 from fullcount.workspace.withheld import guarded
 
 Report = Callable[[Any], Block | Sequence[Block]]
@@ -57,18 +57,15 @@ def announce(name: str, outcome: Outcome[Any]) -> None:
     progress.info("%-32s %s", name, _verdict(outcome), extra={"finished": name})
 
 
-def blocks_of(report: Report, result: Any) -> list[Block]:
-    """Return a stage's evidence as a list."""
-    blocks = report(result)
-    return list(blocks) if isinstance(blocks, Sequence) else [blocks]
+def blocks_of(report: Report, result: Stored[Any]) -> list[Block]:
+    """Return a stage's evidence, made once for its artifact and the report."""
+    return list(_blocks(report, replace(result, task_run=None)))
 
 
-def leave_artifact(
-    branch: str, name: str, blocks: Sequence[Block], threshold: int, description: str
-) -> None:
-    """Show blocks in Prefect's UI, which keeps the history of each branch's `name`."""
-    key = re.sub("[^a-z0-9]+", "-", f"{branch}-{name}".lower())
-    create_markdown_artifact(render_markdown(blocks, threshold), key=key, description=description)
+@lru_cache(maxsize=64)
+def _blocks(report: Report, result: Stored[Any]) -> Sequence[Block]:
+    blocks = report(result.load())
+    return blocks if isinstance(blocks, Sequence) else [blocks]
 
 
 def _check_worker(job: Job) -> None:
@@ -98,6 +95,6 @@ def _run(name: str, job: Job) -> Outcome[Any]:
     verdict = f"{name}: {_verdict(outcome)} (result {outcome.stored.id})"
     get_run_logger().info(verdict)
     if job.report is not None:
-        blocks = blocks_of(job.report, outcome.stored.load())
+        blocks = blocks_of(job.report, outcome.stored)
         leave_artifact(job.branch, name, blocks, job.threshold, verdict)
     return replace(outcome, stored=replace(outcome.stored, task_run=task_run.id))

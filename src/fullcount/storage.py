@@ -91,6 +91,11 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
+def _table(folder: Path, name: str) -> pa.Table:
+    with pq.ParquetFile(_inside(folder, name)) as file:
+        return file.read()
+
+
 def _decode(kind: Any, value: Any, folder: Path, version: int) -> Any:
     decode = partial(_decode, folder=folder, version=version)
     origin, parts = typing.get_origin(kind) or kind, typing.get_args(kind)
@@ -104,12 +109,12 @@ def _decode(kind: Any, value: Any, folder: Path, version: int) -> Any:
             raise NotImplementedError(f"A stored field cannot be read back as {kind}.")
         return value
     if origin is pd.DataFrame:
-        frame = pq.read_table(_inside(folder, value["table"])).to_pandas()
+        frame = _table(folder, value["table"]).to_pandas()
         for column, levels in value["levels"].items():
             frame[column] = frame[column].astype("category").cat.set_categories(levels)
         return frame
     if origin is np.ndarray or getattr(origin, "__name__", "") == "NDArray":
-        flat = pq.read_table(_inside(folder, value["array"]))["value"].to_numpy()
+        flat = _table(folder, value["array"])["value"].to_numpy()
         return flat.reshape(value["shape"]).copy()
     if origin is Path:
         return _inside(folder, value)

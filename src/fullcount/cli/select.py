@@ -36,7 +36,7 @@ def select(
     if parent is not None:
         base = find_branch(Workspace.open(options.workspace), parent, "select").parameters
     parameters, alternatives = read_selection(file, overrides, base)
-    digest_ahead(parameters)
+    digest_ahead(parameters, options.workspace, branch or parameters.exercise)
     from fullcount.flows.alternatives import select_alternatives
 
     given = options.workspace, branch, parent, stages

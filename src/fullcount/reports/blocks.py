@@ -50,7 +50,7 @@ class Figures:
     figures: Sequence[Figure]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     """The first `limit` rows of a table. A named or labelled index is shown too.
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -45,18 +46,17 @@ def show(value: Any, form: str = "") -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 or value == int(value) else f"{value:.4g}"
 
 
+@lru_cache(maxsize=256)
 def cells(table: Table, threshold: int) -> Cells:
-    """Return the table's text."""
+    """Return the table's text, made once for an artifact and the report."""
     frame = flattened(table.frame)
     counts, (wholes, parts) = _counts(table), _hide(table, threshold)
     for name in table.levels:
         sizes = frame.groupby(name, observed=True)[table.total or counts[0]].transform("sum")
         frame[name] = frame[name].astype(object).mask(sizes < threshold, RARE)
     shown = frame.head(table.limit)
-    columns = {
-        name: [show(value, table.formats.get(name) or _form(column)) for value in column]
-        for name, column in shown.items()
-    }
+    forms = {name: table.formats.get(name) or _form(column) for name, column in shown.items()}
+    columns = {name: [show(x, forms[name]) for x in column] for name, column in shown.items()}
     small = too_few(shown[counts].to_numpy(dtype=float, na_value=np.nan), threshold)
     affected = np.flatnonzero(parts[: len(shown)])
     for row in affected:
@@ -99,6 +99,7 @@ def _counts(table: Table) -> list[str]:
     return list(dict.fromkeys([*table.counts, *([table.total] if table.total else [])]))
 
 
+@lru_cache(maxsize=256)
 def _hide(table: Table, threshold: int) -> tuple[Flags, Flags]:
     """Return the rows whose `total` is hidden, and those whose other counts are."""
     frame = flattened(table.frame)

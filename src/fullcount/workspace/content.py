@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import os
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ _LIBRARIES = (
     "duckdb formulaic great-expectations jax jaxlib matplotlib numba numpy optax pandas pyarrow "
     "pyreadstat python-calamine scikit-learn scipy statsmodels"
 )
+_CHUNK_BYTES = 2**23  # each waits for the interpreter lock, which an import holds for long
 _CLOCK_TICK_NS = 3 * 10**9  # more than the coarsest time stamp of any file system
 
 
@@ -46,13 +48,23 @@ def _file(file: Path) -> str:
     status = file.stat()
     if time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) < _CLOCK_TICK_NS:
         return _read.__wrapped__(file)
-    return _read(file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    with _reader_of(file):
+        return _read(file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=10_000)
+def _reader_of(file: Path) -> threading.Lock:
+    """Waiting for a thread that is partway through a file is quicker than starting again."""
+    return threading.Lock()
 
 
 @lru_cache(maxsize=10_000)
 def _read(file: Path, *stamp: int) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    content = hashlib.sha256()
+    with file.open("rb", buffering=0) as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            content.update(chunk)
+    return content.hexdigest()
 
 
 @cache

@@ -16,7 +16,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from fullcount import storage, threads
-from fullcount.errors import DataError, StorageError
+from fullcount.errors import DataError, FullcountError, StorageError
+from fullcount.workspace.branches import find_branch
 from fullcount.workspace.content import digest, files, function_version, path_digest
 from fullcount.workspace.folder import Workspace, read_record, settle
 from fullcount.workspace.stored import Result, Stored
@@ -70,8 +71,11 @@ def run_stage(
     return Outcome(stored, key, reused, time.perf_counter() - began, digests)
 
 
-def digest_ahead(parameters: BaseModel) -> None:
-    """Digest the files that the parameters name, on another core. A fault is left to its stage."""
+def digest_ahead(parameters: BaseModel, root: Path, branch: str) -> None:
+    """Digest, on another core, the branch's last results and the files that the parameters name.
+
+    A fault is left to the stage that meets it.
+    """
 
     def note(value: Any) -> Any:
         if isinstance(value, Path):
@@ -79,7 +83,14 @@ def digest_ahead(parameters: BaseModel) -> None:
                 _state(value.absolute())
         return value
 
-    threading.Thread(target=map_leaves, args=(parameters, note), daemon=True).start()
+    def work() -> None:
+        with suppress(FullcountError, OSError):
+            last = find_branch(workspace := Workspace.open(root), branch)
+            for name in last.stages:
+                Stored(workspace, last.result_id(name), object).is_whole()
+        map_leaves(parameters, note)
+
+    threading.Thread(target=work, daemon=True).start()
 
 
 def changed_input(path: Path | str) -> DataError:
