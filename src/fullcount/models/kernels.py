@@ -7,7 +7,9 @@ at `offsets[block]` in one long array. The last `len(slopes)` blocks are multipl
 
 from collections.abc import Callable
 from math import factorial
+from pathlib import Path
 from typing import Any, TypeVar, cast
+from zlib import crc32
 
 import numba
 import numpy as np
@@ -19,21 +21,27 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 STRIP = 4096  # rows handled at a time, so that their working arrays stay in the cache
 LANES = 4
 
+_VERSION = crc32(Path(__file__).read_bytes())
+
 # Even and odd terms are summed apart, which halves the chain of steps that wait for each other.
 _EXP_SERIES = np.array([[1 / factorial(n), 1 / factorial(n + 1)] for n in range(12, -1, -2)])
 _ATANH_SERIES = np.array([[1 / n, 1 / (n + 2)] for n in range(17, 0, -4)])
 
 
 def compiled(function: Function) -> Function:
-    jit = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
-    return cast(Function, jit(function))
+    return _cached(function, error_model="numpy", fastmath={"contract"})
 
 
 def summing(function: Function) -> Function:
     """Compile a loop whose sums may be taken in any fixed order, so that it can use vectors."""
-    return cast(
-        Function, numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})(function)
-    )
+    return _cached(function, fastmath={"reassoc", "contract"})
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    """numba checks only a function's own file, so its name says which of these kernels it holds."""
+    if function.__module__ != __name__:
+        function.__qualname__ += f"_{_VERSION:08x}"
+    return cast(Function, numba.njit(nogil=True, cache=True, **options)(function))
 
 
 @summing

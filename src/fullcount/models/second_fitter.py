@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from fullcount.arrays import Floats, Integers
-from fullcount.models.layout import Layout
+from fullcount.models.layout import Coding, Layout
 from fullcount.models.logistic import Fit
 from fullcount.models.rows import Rows
 from fullcount.models.terms import Term
@@ -105,7 +105,7 @@ class _Piece:
         self.variables, self.ones = rows.variables, ones
         self.columns = {name: values[piece] for name, values in rows.columns.items()}
         self.sign, self.weights = 2 * rows.outcome[piece] - 1, rows.weights[piece]
-        self._matrices: dict[Term, sparse.csc_array] = {}
+        self._matrices: dict[tuple[Term, Coding], sparse.csc_array] = {}
         # The main effects are most of the matrix, and rarely change from one model to the next.
         self._main: _Part | None = None
 
@@ -140,7 +140,8 @@ class _Piece:
         return _Part(terms, matrix, turned)
 
     def _matrix(self, layout: Layout, term: Term) -> sparse.csc_array:
-        if term not in self._matrices:
+        key = term, layout.codings[term]
+        if key not in self._matrices:
             span, present = layout.spans[term], np.ones(len(self.sign), dtype=bool)
             for name, _, left_out in layout.codings[term]:
                 present &= self.columns[name] != left_out
@@ -154,7 +155,7 @@ class _Piece:
                 if not self.variables[name].levels:
                     values = values * self.columns[name][index]
             shape = len(self.sign), span.stop - span.start
-            self._matrices[term] = sparse.csc_array(
+            self._matrices[key] = sparse.csc_array(
                 (values, (index, column.astype(np.int32))), shape
             )
-        return self._matrices[term]
+        return self._matrices[key]
