@@ -90,7 +90,9 @@ class _Standby:
                 own = {name: text for name, text in env.items() if name not in settings}
                 if process := await waiting.take(own):
                     task_status.started(task_status_handler(process))
-                    return await waiting.task
+                    return await asyncio.shield(waiting.task)
+            if waiting:
+                await waiting.end()
             status: dict[str, Any] = {
                 "task_status": task_status,
                 "task_status_handler": task_status_handler,

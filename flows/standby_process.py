@@ -26,17 +26,17 @@ _AHEAD = (
 )
 
 
-def changed_since(began_ns: int) -> bool:
-    """Whether the file of any loaded module has been changed or removed."""
+def _loaded_files() -> list[Path]:
     specs = [getattr(module, "__spec__", None) for module in list(sys.modules.values())]
+    return [Path(spec.origin) for spec in specs if spec and spec.has_location]
+
+
+def _stamps(files: list[Path]) -> list[tuple[int, int]] | None:
+    """When each file last changed, and which file its name leads to. None if one has gone."""
     try:
-        return any(
-            Path(spec.origin).stat().st_ctime_ns >= began_ns
-            for spec in specs
-            if spec and spec.has_location
-        )
+        return [(status.st_ctime_ns, status.st_ino) for status in map(Path.stat, files)]
     except OSError:
-        return True
+        return None
 
 
 def main() -> None:
@@ -46,10 +46,11 @@ def main() -> None:
     for name in _AHEAD:
         if not select.select([sys.stdin], [], [], 0)[0]:
             import_module(name)
+    stamps = _stamps(files := _loaded_files())
     if not (line := sys.stdin.readline()):
         os._exit(0)
     os.environ.update(json.loads(line))
-    if changed_since(began_ns):
+    if not stamps or max(stamps)[0] >= began_ns or _stamps(files) != stamps:
         os.execv(sys.executable, [sys.executable, "-m", ENGINE])
     invalidate_caches()
     engine = util.find_spec(ENGINE)
