@@ -139,7 +139,7 @@ class Run:
         cast(Any, context.client).update_flow_run(run.id, name=run.name, tags=run.tags)
         digest_ahead(self._parameters, self.workspace.root, self.branch)
         with ExitStack() as exits:
-            exits.enter_context(sending_artifacts())
+            self._artifacts = exits.enter_context(sending_artifacts())
             self._runner: TaskRunner[Any] = exits.enter_context(
                 open_runner(self._address, self._futures.values())
             )
@@ -195,7 +195,12 @@ class Run:
         for name in names:
             self.submit(name, function, report, **stages[name])
         if odd is not None:
-            self.stage(odd, function, report, **stages[odd])
+            try:
+                self.stage(odd, function, report, **stages[odd])
+            except Exception:
+                for name in names:  # the first fault is reported, however many cores there are
+                    self._wait(name)
+                raise
         return [self._wait(name) for name in stages]
 
     def earlier(self, branch: Branch, stage: str, kind: type[Result]) -> Stored[Result]:
@@ -269,6 +274,7 @@ class Run:
                 files=copies,
                 pool=self._pool,
             )
+            self._artifacts.flush()
             branch = add_branch(self.workspace, draft)
         first = next(
             (n for n, block in enumerate(blocks) if isinstance(block, Section)), len(blocks)

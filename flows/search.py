@@ -20,7 +20,7 @@ from fullcount.workspace.stored import Stored
 
 CHOICE = "stage-5-choice"
 
-_CROWDED_ROWS = 2_000_000  # a larger fold keeps every core busy alone, and takes gigabytes
+_CROWDED_VALUES = 20_000_000  # rows times variables: beyond it, a further fold takes a gigabyte
 
 
 def main_effects(run: Run, parameters: Selection, survey: Stored[Survey]) -> Stored[ChosenEffects]:
@@ -86,7 +86,7 @@ def cross_validate(
         },
         run_fold,
         sections.fold_detail,
-        crowd=len(effects.load().folds) <= _CROWDED_ROWS,
+        crowd=len(effects.load().folds) * len(effects.load().coding.names) <= _CROWDED_VALUES,
     )
     first = run.stage("stage-5-finalists", choose_model, None, folds=folds, **shared)
     choice = run.stage(

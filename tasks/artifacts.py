@@ -1,33 +1,61 @@
 """Evidence for Prefect's UI."""
 
 import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Any
 
 from prefect.artifacts import create_markdown_artifact
 
 from fullcount.reports.blocks import Block
 from fullcount.reports.markdown import render_markdown
 
-_sender: ContextVar[tuple[ThreadPoolExecutor, list[Future[Any]]]] = ContextVar("sender")
+_sender: ContextVar["Sender"] = ContextVar("sender")
+
+
+class Sender:
+    """Sends in order, on a thread of its own. A failure ends that, and the next use raises it."""
+
+    def __init__(self) -> None:
+        self.thread = ThreadPoolExecutor(1, "fullcount-artifacts")
+        self._fault: Exception | None = None
+
+    def submit(self, send: Callable[[], object]) -> None:
+        self._check()
+        self.thread.submit(copy_context().run, self._try, send)
+
+    def flush(self) -> None:
+        """Wait until everything has been sent."""
+        self.thread.submit(lambda: None).result()
+        self._check()
+
+    def _try(self, send: Callable[[], object]) -> None:
+        try:
+            if self._fault is None:
+                send()
+        except Exception as fault:
+            self._fault = fault
+
+    def _check(self) -> None:
+        if self._fault is not None:
+            raise self._fault
 
 
 @contextmanager
-def sending_artifacts() -> Iterator[None]:
+def sending_artifacts() -> Iterator[Sender]:
     """In this block, no stage in this process waits for the server. The block's end does."""
-    with ThreadPoolExecutor(1, "fullcount-artifacts") as thread:
-        sent: list[Future[Any]] = []
-        token = _sender.set((thread, sent))
-        try:
-            yield
-        finally:
-            _sender.reset(token)
-    for future in sent:
-        future.result()
+    token = _sender.set(sender := Sender())
+    try:
+        yield sender
+        sender.flush()
+    except Exception:
+        sender.thread.shutdown()  # a failed run still shows its evidence
+        raise
+    finally:
+        _sender.reset(token)
+        sender.thread.shutdown(wait=False, cancel_futures=True)
 
 
 def leave_artifact(
@@ -38,7 +66,6 @@ def leave_artifact(
     text = render_markdown(blocks, threshold)
     send = partial(create_markdown_artifact, text, key=key, description=description)
     if sender := _sender.get(None):
-        thread, sent = sender
-        sent.append(thread.submit(copy_context().run, send))
+        sender.submit(send)
     else:
         send()

@@ -77,10 +77,11 @@ def tally(
     with Run("tally", parameters, workspace, branch, parent) as run:
         rows = run.stage("stage-1-load", load, report=evidence, file=parameters.file)
         shared = {"folds": parameters.folds, "fault": parameters.fault}
-        counts = [
-            run.submit(f"fold-{number}", count, frame=rows.field("frame"), number=number, **shared)
-            for number in range(parameters.folds)
-        ]
+        shared["frame"] = rows.field("frame")
+        counts = run.spread(
+            {f"fold-{number}": shared | {"number": number} for number in range(parameters.folds)},
+            count,
+        )
         total = run.stage("stage-2-add", add, counts=counts).load()
         if parameters.fault == "flow":
             raise KeyError(rows.load().frame["name"][0])

@@ -99,6 +99,22 @@ def test_a_failure_quotes_no_record(run, prefect_client, task_runs, tmp_path, fa
     assert b"Zzmarker" not in recorded
 
 
+def test_a_lost_artifact_stops_the_sending_and_adds_no_branch(run, tmp_path):
+    with patch("fullcount.tasks.artifacts.create_markdown_artifact", side_effect=OSError) as send:
+        assert run().status == 1
+    assert send.call_count == 1
+    assert not list(tmp_path.glob("w/branches/*/*"))
+
+
+@pytest.mark.parametrize("odd", [False, True])
+def test_spread_stages_keep_their_order_and_report_the_first_fault(run, tmp_path, odd):
+    with patch("fullcount.flows.frame.one_left_over", return_value=odd):
+        assert "fold-0 failed" in run("--set", "fault=unexpected").json["error"]
+        assert run().json["total"] == 46
+    stages = find_branch(Workspace.open(tmp_path / "w"), "tally").stages
+    assert list(stages) == ["stage-1-load", "fold-0", "fold-1", "fold-2", "stage-2-add"]
+
+
 def length(file: Path) -> int:
     return len(file.read_text())
 
