@@ -128,10 +128,10 @@ def _watch(outcome, commands, began, limit):
 
 
 def run(words, folder=None, limit=LIMIT_SECONDS, server=None, **settings):
-    """Measure a command in a fresh process. With a `Server`, it uses that, whose memory counts."""
+    """Measure a command in a fresh process, perhaps beside a `Server`, whose memory counts."""
     if server:
         server.settle()
-    command = Command(words, folder, **settings, **(server.settings if server else {}))
+    command = Command(words, folder, **settings)
     try:
         commands = [command, server.command] if server else [command]
         return _watch(command.outcome, commands, command.began, limit)
@@ -150,7 +150,6 @@ class Server:
                 raise ChildProcessError("FAILED: `fullcount serve` was not ready in 180 s")
         api = next(line.split()[1] for _, line in command.log if line.startswith("UI")) + "/api"
         self.command = command
-        self.settings = {"PREFECT_API_URL": api, "PREFECT_API_AUTH_STRING": password}
         login = tuple(password.split(":"))
         self.client = httpx.Client(base_url=api, auth=login, timeout=60, trust_env=False)
 

@@ -55,9 +55,8 @@ class Bench:
     def served_reruns(self):
         name = Path(self.file).with_suffix("").as_posix().replace("/", "-")
         with serving(self.folder, "fullcount-workspace", **self.home) as server:
-            self.select("a rerun with PREFECT_API_URL naming `serve`", server=server)
-            server.settle()
-            self.select("a rerun beside `serve`, without that setting")
+            for _ in range(3):
+                self.select("a rerun beside `serve`", server=server)
             self.tell("a rerun from its form", server.run(f"select/{name}", stages=self.stages))
 
     def cores(self, stage, before, seeds):

@@ -32,7 +32,7 @@ def run(
     `parent` and `overrides` are `--from` and `--set`. Only a selection has `stages`.
     """
     if "prefect" not in sys.modules:  # the server warms up during the imports
-        server.start()
+        server.start(guest=False)
     from fullcount.flows.alternatives import select_alternatives
     from fullcount.params.kinds import kind_of, read_any
     from fullcount.workspace.opened import OpenBranch

@@ -1,29 +1,34 @@
-"""The Prefect server of a run: the one that the user has set, or else a private one.
+"""The Prefect server of a run: the one that the user has set, or `serve`'s, or a private one.
 
-`start` does not import Prefect, so a command calls it first and the server warms up on another
-core while the command does its own imports.
+`start` does not import Prefect, so a command calls it first and a private server warms up on
+another core while the command does its own imports.
 """
 
 import atexit
 import os
 import re
 import secrets
+import select
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from zlib import crc32
 
 from fullcount.errors import FullcountError, ParameterError
 from fullcount.tasks import NO_TELEMETRY
 
 HOST = "127.0.0.1"
+STAYING = "staying for guests"
 
 _PATIENCE_SECONDS = 90
+_GREETING_SECONDS = 3
 _lock = threading.RLock()
-_private: "PrivateServer | None" = None
+_private: "PrivateServer | Guest | None" = None
 
 
 def prefect_home() -> Path:
@@ -61,6 +66,45 @@ def _is_usable(file: Path) -> bool:
     return bool(file.read_text().strip())
 
 
+def _door(home: Path) -> Path:
+    """Return the socket at which `serve` admits commands with its installation and its database."""
+    chosen = [x for x in os.environ.items() if re.match("PREFECT_.*(DATABASE|PROFILE)", x[0])]
+    return home / f"fullcount-{crc32(repr([sys.prefix, __file__, sorted(chosen)]).encode()):08x}"
+
+
+class Guest:
+    """A port on the server of `fullcount serve`, which stays open for as long as the `line`."""
+
+    def __init__(self, line: socket.socket, address: str, password: str) -> None:
+        self._line, self._address, self.password = line, address, password
+
+    @classmethod
+    def admitted(cls, home: Path) -> "Guest | None":
+        """Knock, and return None if no server answers."""
+        if not hasattr(socket, "AF_UNIX"):
+            return None
+        line = socket.socket(socket.AF_UNIX)
+        line.settimeout(_GREETING_SECONDS)
+        with suppress(OSError), line.makefile(encoding="utf-8") as heard:
+            line.connect(str(_door(home)))
+            if greeting := heard.readline():
+                return cls(line, *greeting.removesuffix("\n").split(" ", 1))
+        line.close()
+        return None
+
+    def url(self) -> str:
+        return self._address
+
+    def ended(self) -> bool:
+        return bool(select.select([self._line], [], [], 0)[0])
+
+    def stop(self) -> None:
+        """Send the last records, and leave."""
+        _send_records()
+        with self._line, suppress(OSError):
+            self._line.shutdown(socket.SHUT_RDWR)  # a forked child may hold it too
+
+
 class PrivateServer:
     """A server in a child process, which ends when told to or when this process dies.
 
@@ -74,7 +118,7 @@ class PrivateServer:
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "fullcount.flows.server_process"]
-            + ([] if port is None else [str(port)]),
+            + ([] if port is None else [str(port), str(_door(home))]),
             env={
                 **os.environ,
                 "PREFECT_HOME": str(home),
@@ -102,35 +146,54 @@ class PrivateServer:
             )
         return self._url.strip()
 
+    def ended(self) -> bool:
+        return self.process.poll() is not None
+
     def stop(self) -> None:
-        """Send the last records, and wait until the server has written them and gone."""
-        if self._url is not None and "prefect.events.worker" in sys.modules:
-            from prefect.events.worker import EventsWorker
-            from prefect.logging.handlers import APILogWorker
+        """Send the last records, and wait until the server has written them and gone.
 
-            for worker in (EventsWorker, APILogWorker):
-                worker.drain_all(timeout=_PATIENCE_SECONDS)
-        try:
-            self.process.communicate("stop\n", timeout=_PATIENCE_SECONDS)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-        self._log.close()
+        One that still has guests has closed its port by then, and is left to them.
+        """
+        if self._url is not None:
+            _send_records()
+        assert self.process.stdin and self.process.stdout
+        deadline = threading.Timer(_PATIENCE_SECONDS, self.process.kill)
+        deadline.daemon = True
+        deadline.start()
+        with suppress(OSError), self.process.stdin:
+            self.process.stdin.write("stop\n")
+        with self._log, self.process.stdout:
+            if f"{STAYING}\n" not in self.process.stdout:
+                self.process.wait()
+        deadline.cancel()
 
 
-def start() -> None:
-    """Start the private server in the background, unless PREFECT_API_URL names another."""
+def _send_records() -> None:
+    if "prefect.events.worker" in sys.modules:
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+
+        for worker in (EventsWorker, APILogWorker):
+            worker.drain_all(timeout=_PATIENCE_SECONDS)
+
+
+def start(guest: bool = True) -> None:
+    """Join `serve`'s server or start a private one, unless PREFECT_API_URL names another.
+
+    A process that may stay for weeks should be no `guest`, or it would keep the scheduler going.
+    """
     if not os.environ.get("PREFECT_API_URL"):
-        private()
+        private(guest)
 
 
-def private() -> PrivateServer:
-    """Return this process's private server, started if need be. It is stopped at exit."""
+def private(guest: bool = False) -> PrivateServer | Guest:
+    """Return this process's own server or port, started if need be. It is stopped at exit."""
     global _private
     with _lock:
-        if _private is None or _private.process.poll() is not None:
+        if _private is None or _private.ended():
             stop()
-            _private = PrivateServer(prefect_home())
+            home = prefect_home()
+            _private = (Guest.admitted(home) if guest else None) or PrivateServer(home)
             atexit.register(stop)
         return _private
 

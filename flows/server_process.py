@@ -1,6 +1,7 @@
 """The private server's process. It prints its address, and ends when its input does.
 
-With a port as its argument, it also runs the UI and the scheduler, for `fullcount serve`.
+Given a port and a socket's path, it also runs the UI and the scheduler, for `fullcount serve`.
+Commands that knock there are its guests, each on a port of its own, and it stays for the last.
 
 Prefect records a task run from events, which wait in a queue in the server's memory, and its own
 temporary server is stopped with that queue still full. This one stops listening, lets the
@@ -10,22 +11,23 @@ recorder empty the queue, and only then stops the recorder, whose last act is to
 import asyncio
 import gc
 import os
-import re
 import signal
 import socket
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from fullcount.flows.server import HOST, prefect_home
-
-Application = Callable[[Any, Any, Any], Awaitable[None]]
+from fullcount.flows.server import HOST, STAYING, password, prefect_home
+from fullcount.flows.server_wrappers import Application, enclosed, noting_flow_runs, patient
 
 _DRAIN_SECONDS = 60
-_TRIES = 8
+_GRACE_SECONDS = 15
+_LEAVING_SECONDS = 1  # a guest that has just gone takes a moment to clear away
 _SETTINGS = {
     "API_BASE_PATH": "/api",
     "API_MAX_PARAMETER_SIZE": "0",  # its own limit is half of ours on a parameter file
@@ -46,89 +48,6 @@ _FOR_ONE_RUN = {
     "UI_ENABLED": "false",
 }
 _WITH_UI = {"UI_ENABLED": "true", "UI_API_URL": "/api", "UI_SERVE_BASE": "/"}
-_LOOPBACK = re.compile(rb"http://((?:127\.0\.0\.1|localhost)(?::\d+)?)")
-_FETCHED_FROM_GITHUB = "/api/collections/"
-_POLICY = (
-    b"content-security-policy",
-    b"default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'",
-)
-
-
-def enclosed(application: Application) -> Application:
-    """Refuse what a page from another origin asks, and let neither UI nor server call out.
-
-    The origin is compared with the request's own host, so a tunnel may use another port.
-    """
-
-    async def checked(scope: Any, receive: Any, send: Any) -> None:
-        async def answer(message: Any) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message.get("headers", ()), _POLICY]
-            await send(message)
-
-        headers = dict(scope["headers"])
-        local = _LOOPBACK.fullmatch(headers.get(b"origin", b""))
-        own = b"origin" not in headers or (local and local[1] == headers.get(b"host"))
-        if own and not scope["path"].startswith(_FETCHED_FROM_GITHUB):
-            await application(scope, receive, answer)
-        elif scope["type"] == "websocket":
-            await send({"type": "websocket.close"})
-        else:
-            await send({"type": "http.response.start", "status": 404 if own else 403})
-            await send({"type": "http.response.body"})
-
-    return checked
-
-
-def patient(application: Application) -> Application:
-    """Ask again when SQLite is busy. Prefect's client does so itself, but its UI does not."""
-
-    async def retried(scope: Any, receive: Any, send: Any) -> None:
-        if scope["type"] != "http":
-            return await application(scope, receive, send)
-        heard: list[Any] = []
-        unheard: list[Any] = []
-        tries, busy = 0, True
-
-        async def hear() -> Any:
-            if unheard:
-                return unheard.pop(0)
-            heard.append(await receive())
-            return heard[-1]
-
-        async def answer(message: Any) -> None:
-            nonlocal busy
-            busy |= message.get("status") == 503 and tries < _TRIES
-            if not busy:
-                await send(message)
-
-        while busy:
-            await asyncio.sleep(0.1 * tries)
-            tries, busy, unheard = tries + 1, False, list(heard)
-            try:
-                await application(scope | {"headers": list(scope["headers"])}, hear, answer)
-            except Exception:
-                if not busy:  # the framework raises a fault again once it has answered
-                    raise
-        return None
-
-    return retried
-
-
-def _noting_flow_runs(application: Application, flow_runs: set[UUID]) -> Application:
-    """Collect the flow runs whose state is set through this server."""
-
-    async def noting(scope: Any, receive: Any, send: Any) -> None:
-        path = re.fullmatch("/api/flow_runs/([0-9a-f-]{36})/set_state", scope["path"])
-
-        async def answer(message: Any) -> None:
-            if path and message.get("status") in (200, 201):
-                flow_runs.add(UUID(path[1]))
-            await send(message)
-
-        await application(scope, receive, answer)
-
-    return noting
 
 
 async def _mark_crashed(flow_runs: set[UUID]) -> None:
@@ -148,40 +67,105 @@ async def _mark_crashed(flow_runs: set[UUID]) -> None:
                 await set_flow_run_state(session, id, crashed, force=True)
 
 
+def _listen(port: int) -> tuple[socket.socket, str]:
+    listener = socket.create_server((HOST, port))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener, f"http://{HOST}:{listener.getsockname()[1]}"
+
+
+@asynccontextmanager
+async def _answering(
+    application: Application, listener: socket.socket, grace: int, failed: Callable[[], object]
+) -> AsyncIterator[None]:
+    """Answer on a port during the block. Then close the runs that were left open through it."""
+    import uvicorn
+
+    class Server(uvicorn.Server):
+        def capture_signals(self) -> Any:
+            """Signals are the process's to handle, for it may have several ports."""
+            return nullcontext()
+
+    flow_runs: set[UUID] = set()
+    server = Server(
+        uvicorn.Config(
+            enclosed(noting_flow_runs(application, flow_runs)),
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=3600,
+            timeout_graceful_shutdown=grace,
+        )
+    )
+    serving = asyncio.create_task(server.serve([listener]))
+    serving.add_done_callback(lambda _: failed())
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await serving
+        await _mark_crashed(flow_runs)
+
+
+@asynccontextmanager
+async def _hosting(application: Application, door: Path) -> AsyncIterator[None]:
+    """Admit guests during the block, and then wait for those that are still running."""
+    guests: set[Any] = set()
+
+    async def host(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if not entrance.is_serving():
+            return writer.close()
+        guests.add(guest := asyncio.current_task())
+        try:
+            listener, origin = _listen(0)
+            async with _answering(application, listener, _GRACE_SECONDS, writer.close):
+                writer.write(f"{origin}/api {password(prefect_home())}\n".encode())
+                with suppress(OSError):
+                    await reader.read(1)
+        finally:
+            guests.discard(guest)
+            writer.close()
+        return None
+
+    try:
+        entrance = await asyncio.start_unix_server(host, door, start_serving=False)
+    except (AttributeError, OSError):  # Windows, or a path too long for a socket
+        yield
+        return
+    await entrance.start_serving()
+    try:
+        yield
+    finally:
+        entrance.close()
+        door.unlink(missing_ok=True)
+    staying = guests and (await asyncio.wait(guests, timeout=_LEAVING_SECONDS))[1]
+    if staying:
+        with suppress(OSError):
+            print(STAYING, flush=True)
+        await asyncio.wait(staying)
+
+
 async def _serve(
     listener: socket.socket, origin: str, whole: bool, busy: threading.Lock, ended: threading.Event
 ) -> None:
-    import uvicorn
     from filelock import FileLock
     from prefect.server.api.server import create_app
     from prefect.server.database import provide_database_interface
     from prefect.server.utilities.messaging.memory import METRICS
 
     application = create_app(ephemeral=not whole)
-    flow_runs: set[UUID] = set()
-    server = uvicorn.Server(
-        uvicorn.Config(
-            enclosed(_noting_flow_runs(patient(application) if whole else application, flow_runs)),
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            timeout_keep_alive=3600,
-            timeout_graceful_shutdown=2 if whole else _DRAIN_SECONDS // 4,
-        )
-    )
+    answer, grace = (patient(application), 2) if whole else (application, _GRACE_SECONDS)
     with FileLock(prefect_home() / "fullcount-database.lock"):
         busy.acquire()  # from here on, the process ends in good order
         await provide_database_interface().create_db()
     async with application.router.lifespan_context(application):
         gc.freeze()
         gc.enable()
-        print(f"{origin}/api", flush=True)
-        serving = asyncio.create_task(server.serve([listener]))
-        serving.add_done_callback(lambda _: ended.set())
-        await asyncio.to_thread(ended.wait)
-        server.should_exit = True
-        await serving
-        await _mark_crashed(flow_runs)
+        async with (
+            _hosting(answer, Path(sys.argv[2])) if whole else nullcontext(),
+            _answering(answer, listener, grace, ended.set),
+        ):
+            print(f"{origin}/api", flush=True)
+            await asyncio.to_thread(ended.wait)
         events, deadline = METRICS["events"], time.monotonic() + _DRAIN_SECONDS
         while events["consumed"] < events["published"] and time.monotonic() < deadline:
             await asyncio.sleep(0.005)
@@ -203,9 +187,7 @@ def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: ended.set())
     whole = len(sys.argv) > 1
-    listener = socket.create_server((HOST, int(sys.argv[1]) if whole else 0))
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    origin = f"http://{HOST}:{listener.getsockname()[1]}"
+    listener, origin = _listen(int(sys.argv[1]) if whole else 0)
     settings = _SETTINGS | (_WITH_UI if whole else _FOR_ONE_RUN)
     settings["API_CORS_ALLOWED_ORIGINS"] = origin
     settings["UI_STATIC_DIRECTORY"] = str(prefect_home() / "fullcount-ui")  # not site-packages

@@ -50,7 +50,7 @@ async def work(
             if not working.done():
                 ready(str(get_current_settings().api.url), list(first))
             while not stopping and not working.done():
-                if own is not None and own.process.poll() is not None:
+                if own is not None and own.ended():
                     raise FullcountError("Prefect's server has ended. Serve again.")
                 for deployment in deployments.changed():
                     await _register(runner, deployment)

@@ -1,4 +1,4 @@
-"""One real `fullcount serve`, used as an office would. The last test stops it."""
+"""One real `fullcount serve`, used as an office would. The last tests stop it."""
 
 import os
 import signal
@@ -258,6 +258,27 @@ def test_the_schedule_fires_and_makes_a_release(served):
     assert (release.folder / "imputation" / "imputed.parquet").is_file()
 
 
+def servers_of(process):
+    return [one for one in process.children() if "server_process" in str(one.cmdline())]
+
+
+def test_a_command_shares_the_server_which_closes_its_run_if_it_is_killed(served):
+    office, running = served.office, {"state": {"type": {"any_": ["RUNNING"]}}}
+    with FileLock(Workspace.create(office.workspace).folder("locks") / "production"):
+        command = office.start("fullcount", "production", "production.yaml")
+        office.hear(command, "This one waits for it.")
+        assert not servers_of(command)
+        (run,) = served.post("/flow_runs/filter", flow_runs=running)
+        command.kill()
+        office.until(lambda: served.state(run["id"])["type"] == "CRASHED")
+
+
+def test_a_command_with_another_database_keeps_out(served, tmp_path):
+    other = {"PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{tmp_path}/other.db"}
+    served.office.run("fullcount", "select", "under.yaml", "--stages=1", "--branch=apart", **other)
+    assert served.api.get(f"/flow_runs/{served.branch('apart').flow_run}").status_code == 404
+
+
 def test_ctrl_c_ends_the_server_the_worker_and_a_run_in_progress(served):
     office = served.office
     with FileLock(Workspace.create(office.workspace).folder("locks") / "production"):
@@ -274,3 +295,25 @@ def test_ctrl_c_ends_the_server_the_worker_and_a_run_in_progress(served):
         states = database.execute("select state_type from flow_run where id = ?", [run])
         assert states.fetchall() == [("CANCELLED",)]
     assert not office.beyond_loopback()
+
+
+def test_a_command_outlasts_serve_and_then_nothing_is_left(served):
+    office = served.office
+    process = office.start("fullcount", "serve", "--port", served.port)
+    office.hear(process, "Ready.")
+    (shared,) = servers_of(process)
+    with FileLock(Workspace.create(office.workspace).folder("locks") / "production"):
+        command = office.start("fullcount", "production", "production.yaml")
+        office.hear(command, "This one waits for it.")
+        process.terminate()
+        assert process.wait(120) == 0, process.said()
+        with pytest.raises(httpx.ConnectError):
+            served.get("/health")
+        assert office.alive(shared) and not servers_of(command)
+    assert command.wait(120) == 0, command.said()
+    office.until(lambda: not office.alive(shared))
+    with closing(sqlite3.connect(served.home / "prefect.db")) as database:
+        latest = "select id, state_type from flow_run where start_time order by start_time desc"
+        run, state = database.execute(latest).fetchone()
+        tasks = database.execute("select state_type from task_run where flow_run_id = ?", [run])
+        assert {state, *(state for (state,) in tasks)} == {"COMPLETED"}
