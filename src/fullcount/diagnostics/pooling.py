@@ -111,8 +111,13 @@ class Patterns:
 
     def quadratic(self, fixed: Floats, mixed: Floats, areas: Floats) -> Floats:
         """q'Mq for each pattern, given M's X by X and area by X parts and its areas' diagonal."""
-        result = np.zeros(len(self))
-        for a, b in combinations_with_replacement(self.design.blocks, 2):
+        result, twice = np.zeros(len(self)), np.full(len(fixed), 2.0)
+        dense = [block for block in self.design.blocks if block.dense]
+        twice[[block.columns[0] for block in dense]] = 1.0
+        for block in dense:
+            result += block.scaled(self.design.predictor(twice * fixed[block.columns[0]]))
+        tabled = [block for block in self.design.blocks if not block.dense]
+        for a, b in combinations_with_replacement(tabled, 2):
             result += _form(a, b, fixed[np.ix_(a.columns, b.columns)] * (1 if a is b else 2))
         if self.areas is not None:
             result += 2 * self.lookup(self.area_block, mixed) + areas[self.areas]

@@ -58,6 +58,12 @@ class Block:
         pattern = np.ones(len(self.ones)), self.ones.astype(int), self.starts.astype(int)
         return sparse.csr_array(pattern, (self.size, len(self.columns)))
 
+    @cached_property
+    def marks(self) -> Integers:
+        """For each column of a small block, the cells in which it has ones, as bits."""
+        bits = np.repeat(1 << np.arange(self.size), np.diff(self.starts))
+        return np.bincount(self.ones, bits, len(self.columns)).astype(np.int64)
+
     def scaled(self, weights: Floats) -> Floats:
         for line in self.lines:
             weights = weights * self.values[line]
@@ -105,7 +111,7 @@ class Packing:
                 *_ones((("", copies), *group.levels.items()), codings),
                 layout.columns(terms),
                 values,
-                tuple(map(names.index, group.slopes)),
+                tuple(map(names.index, reversed(group.slopes))),  # neighbours differ in the first
             )
 
         self.blocks = rows.each(block, range(len(groups)))

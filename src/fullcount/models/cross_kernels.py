@@ -57,40 +57,39 @@ def cross_dense(
     cells: Integers,
     slopes: Integers,
     offsets: Integers,
+    marks: Integers,
     twins: bool,
     w: Floats,
     low: int,
     high: int,
 ) -> Floats:
-    """Sum W times `columns`, which are products of lines, in the cells of small blocks.
+    """Sum W times `columns`, which are products of lines, times the columns of small blocks.
 
-    Block b has the lines `slopes[b]`, and its cells begin at `offsets[b]`. Those beyond `cells`
-    are purely continuous, and with `twins` the last of them are the columns themselves. Only the
-    rows from `low` to `high` count.
+    Block b has the lines `slopes[b]`, and its columns begin at `offsets[b]`. Each has ones in the
+    cells that are the bits of its mark. Blocks beyond `cells` are purely continuous, and with
+    `twins` the last of them are the columns themselves. Only the rows from `low` to `high` count.
     """
     count, size = len(columns), offsets[-1]
     square = size - count if twins else size  # from here on, half of the products are mirrored
     a, b = np.zeros((count + 3, DENSE_STRIP)), np.zeros((size + 3, DENSE_STRIP))
-    out, room, ones = np.zeros((len(a), len(b))), np.empty(DENSE_STRIP), np.ones(DENSE_STRIP)
+    out, room = np.zeros((len(a), len(b))), np.empty(DENSE_STRIP)
     for start in range(low, high, DENSE_STRIP):
         rows = min(DENSE_STRIP, high - start)
         a[:, rows:] = 0.0
         for j in range(count):
-            amounts = scaled(w, values, columns[j], start, room[:rows])
-            for i in range(rows):
-                a[j, i] = amounts[i]
+            scaled(w, values, columns[j], start, a[j, :rows])
         for block, lines in enumerate(slopes):
-            value = product(values, lines, start, room[:rows]) if lines[0] >= 0 else ones
+            value = product(values, lines, start, room[:rows])
             if block >= len(cells):
                 into = b[offsets[block]]
                 for i in range(rows):
                     into[i] = value[i]
                 continue
             cell = cells[block, start:]
-            for number in range(offsets[block + 1] - offsets[block]):
-                into = b[offsets[block] + number]
+            for column in range(offsets[block], offsets[block + 1]):
+                into, mark = b[column], marks[column]
                 for i in range(rows):
-                    into[i] = value[i] * (cell[i] == number)
+                    into[i] = value[i] * ((mark >> cell[i]) & 1 != 0)
         for k in range(0, size, 4):
             for j in range(max(k - square, 0), count, 4):
                 _add_tile(a[j:], b[k:], out[j:, k:])

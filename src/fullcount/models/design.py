@@ -13,7 +13,7 @@ from fullcount.models.rows import Rows
 
 BLOCK_CELLS = 500  # the occupied part of two such blocks' joint table fits in a core's own cache
 SWEEP_CELLS = 4096  # where blocks are not crossed, fewer and larger ones are quicker
-FEW_DENSE = 8  # fewer purely continuous columns than this are crossed one by one
+FEW_DENSE = 3  # fewer purely continuous columns than this are crossed one by one
 DENSE_BATCH = 64  # more are crossed as matrices, of up to this many
 DENSE_CELLS = 16  # and so are the blocks that they meet, of up to this many cells
 
@@ -134,16 +134,15 @@ class Design:
             lines_of(batch),
             np.array(cells, np.uint16).reshape(len(cells), len(weights)),
             lines_of(others),
-            offsets := np.cumsum([0, *(other.size for other in others)]),
+            np.cumsum([0, *(len(other.columns) for other in others)]),
+            np.concatenate([other.marks for other in others]),
             others[-len(batch) :] == batch,
             weights,
         )
         parts = self.rows.each(
             lambda at: cross_kernels.cross_dense(*given, at.start, at.stop), self.rows.pieces
         )
-        tables = zip(others, np.hsplit(np.sum(parts, axis=0), offsets[1:-1]), strict=True)
-        columns = [table if other.dense else table @ other.matrix for other, table in tables]
-        return np.ascontiguousarray(np.hstack(columns))
+        return np.asarray(np.sum(parts, axis=0))
 
     def by_area(self, weights: Floats) -> Floats:
         """Each area's sum of the rows of W X."""

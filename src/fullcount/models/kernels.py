@@ -123,6 +123,10 @@ def scaled(amounts: Floats, values: Floats, lines: Integers, low: int, room: Flo
 
 @compiled
 def product(values: Floats, lines: Integers, low: int, room: Floats) -> Floats:
+    """The product of some lines from row `low` on, which is 1 if there are none."""
+    if lines[0] < 0:
+        room[:] = 1.0
+        return room
     return scaled(values[lines[0]], values, lines[1:], low, room)
 
 
@@ -143,6 +147,38 @@ def _four(
         (cells[block, low:], cells[b, low:], cells[c, low:], cells[d, low:]),
         (table[offsets[block] :], table[offsets[b] :], table[offsets[c] :], table[offsets[d] :]),
     )
+
+
+@compiled
+def _alike(values: Floats, slopes: Integers, first: int, low: int) -> tuple[Any, ...]:
+    """How many slopes from `first` on, up to four, differ only in their first line, and those lines.
+
+    They are crossed with the lines that they share in one loop. The last fills any gap.
+    """
+    last = first
+    while last + 1 < min(first + 4, len(slopes)):
+        differ = False
+        for place in range(1, slopes.shape[1]):
+            differ |= slopes[last + 1, place] != slopes[first, place]
+        if differ:
+            break
+        last += 1
+    b, c = min(first + 1, last), min(first + 2, last)
+    return last + 1 - first, (
+        values[slopes[first, 0], low:],
+        values[slopes[b, 0], low:],
+        values[slopes[c, 0], low:],
+        values[slopes[last, 0], low:],
+    )
+
+
+@summing
+def _four_dots(amount: Floats, shared: Floats, lines: tuple[Floats, ...]) -> tuple[float, ...]:
+    (a, b, c, d), p, q, r, s = lines, 0.0, 0.0, 0.0, 0.0
+    for i in range(len(amount)):
+        x = amount[i] * shared[i]
+        p, q, r, s = p + x * a[i], q + x * b[i], r + x * c[i], s + x * d[i]
+    return p, q, r, s
 
 
 @compiled
@@ -173,17 +209,21 @@ def gather(
                 if block + 3 < plain:
                     running += of_d[d[i]]
                 out[i] = running
-        for block in range(plain, len(offsets) - 1):
-            part = table[offsets[block] :]
+        for block in range(plain, len(cells)):
+            part, cell = table[offsets[block] :], cells[block, low + start :]
             value = product(values, slopes[block - plain], low + start, room[: len(out)])
-            if block >= len(cells):
-                slope = part[0]
-                for i in range(len(out)):
-                    out[i] += slope * value[i]
-            else:
-                cell = cells[block, low + start :]
-                for i in range(len(out)):
-                    out[i] += part[cell[i]] * value[i]
+            for i in range(len(out)):
+                out[i] += part[cell[i]] * value[i]
+        block = len(cells)
+        while block < len(offsets) - 1:
+            count, (x, y, z, t) = _alike(values, slopes, block - plain, low + start)
+            shared = product(values, slopes[block - plain, 1:], low + start, room[: len(out)])
+            part = table[offsets[block] :]
+            p, q = part[0], part[1] if count > 1 else 0.0
+            r, s = part[2] if count > 2 else 0.0, part[3] if count > 3 else 0.0
+            for i in range(len(out)):
+                out[i] += shared[i] * (p * x[i] + q * y[i] + r * z[i] + s * t[i])
+            block += count
 
 
 @compiled
@@ -213,15 +253,19 @@ def scatter(
                     of_c[c[i]] += add
                 if block + 3 < plain:
                     of_d[d[i]] += add
-        for block in range(plain, len(offsets) - 1):
-            part = table[offsets[block] :]
+        for block in range(plain, len(cells)):
+            part, cell = table[offsets[block] :], cells[block, low + start :]
             value = product(values, slopes[block - plain], low + start, room[: len(amount)])
-            if block >= len(cells):
-                part[0] += dot(amount, value)
-            else:
-                cell = cells[block, low + start :]
-                for i in range(len(amount)):
-                    part[cell[i]] += amount[i] * value[i]
+            for i in range(len(amount)):
+                part[cell[i]] += amount[i] * value[i]
+        block = len(cells)
+        while block < len(offsets) - 1:
+            count, lines = _alike(values, slopes, block - plain, low + start)
+            shared = product(values, slopes[block - plain, 1:], low + start, room[: len(amount)])
+            sums = _four_dots(amount, shared, lines)
+            for k in range(count):
+                table[offsets[block + k]] += sums[k]
+            block += count
 
 
 @compiled

@@ -25,8 +25,11 @@ def find_separation(design: Design, best: Maximum, kept: Integers) -> Separation
     b = 0. Where it does not, a linear programme on the other rows decides.
     """
     rows = design.rows
+    bound = 1e6 * max(rows.tolerance, best.decrement)
+    if best.point.variance.min() >= bound:  # no residual is smaller than its variance
+        return None
     used = rows.weights > 0
-    suspect = used & (np.abs(best.point.residual) < 1e6 * max(rows.tolerance, best.decrement))
+    suspect = used & (np.abs(best.point.residual) < bound)
     if not suspect.any():
         return None
     sign = 2 * rows.outcome - 1
