@@ -34,7 +34,8 @@ def _keep(shape: tuple[int, ...], salt: Any, dropout: Any) -> Any:
 def _logits(layers: Any, rows: Any, salts: Any = None, dropout: Any = 0.0) -> Any:
     """The first layer is a sum of embedding rows, which is what a one-hot product comes to."""
     embedding, first_bias, hidden, hidden_bias, output, output_bias = layers
-    units = first_bias + embedding.at[rows.T].get(mode="promise_in_bounds").sum(0)
+    # Added one by one: on a CPU, XLA's sum along an axis takes most of a step.
+    units = sum(jnp.unstack(embedding.at[rows.T].get(mode="promise_in_bounds")), first_bias)
     for number, (matrix, bias) in enumerate([(hidden, hidden_bias), (output, output_bias)]):
         units = jax.nn.relu(units)
         if salts is not None:
