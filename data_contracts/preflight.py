@@ -20,6 +20,7 @@ from fullcount.selection.routes import prespecified_models
 from fullcount.tables.arguments import StageArguments, stage_arguments
 from fullcount.tables.census import prepare_census
 from fullcount.tables.loading import load_survey
+from fullcount.tables.reader import parsed_once
 from fullcount.tables.survey import prepare_survey
 from fullcount.workspace.branches import find_branch
 from fullcount.workspace.folder import Workspace
@@ -36,12 +37,13 @@ def preflight(parts: list[BaseModel], workspace: Path) -> list[Validation]:
     seen: list[StageArguments] = []
     with tempfile.TemporaryDirectory(prefix="fullcount-check-") as scratch:
         for part in (inner for outer in parts for inner in _unfolded(outer)):
-            if isinstance(part, Selection):
-                if (given := _arguments(part, workspace)) not in seen:
-                    seen.append(given)
-                    passed += _selection(given, Path(scratch))
-            elif check := _OTHERS.get(type(part)):
-                passed += check(part, Path(scratch))
+            with parsed_once():
+                if isinstance(part, Selection):
+                    if (given := _arguments(part, workspace)) not in seen:
+                        seen.append(given)
+                        passed += _selection(given, Path(scratch))
+                elif check := _OTHERS.get(type(part)):
+                    passed += check(part, Path(scratch))
             for name, command in _branches(part):
                 find_branch(Workspace.open(workspace), name, command)
     return passed

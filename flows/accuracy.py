@@ -15,6 +15,7 @@ from fullcount.flows.frame import Run, flow
 from fullcount.imputation.confusion import Confusions
 from fullcount.params.accuracy import Accuracy
 from fullcount.reports.accuracy import accuracy_blocks, imputation_accuracy_section
+from fullcount.tables.reader import parsed_once
 from fullcount.workspace.branches import Branch, find_branch
 from fullcount.workspace.folder import DEFAULT_WORKSPACE
 from fullcount.workspace.stored import Stored
@@ -53,10 +54,11 @@ def accuracy(
 def _from_files(run: Run, parameters: Accuracy) -> Stored[Assessment]:
     columns = list(dict.fromkeys(column for table in parameters.domains for column in table))
     files: dict[str, Any] = {"data": parameters.data, "domains": columns}
-    run.stage("checkpoint-files", check_accuracy_files, **files)
-    tables = run.stage(
-        "read", read_tables, classes=parameters.classes, periods=parameters.periods, **files
-    )
+    with parsed_once():
+        run.stage("checkpoint-files", check_accuracy_files, **files)
+        tables = run.stage(
+            "read", read_tables, classes=parameters.classes, periods=parameters.periods, **files
+        )
     run.stage("checkpoint-tables", check_tables, tables=tables)
     return run.stage(
         "accuracy",

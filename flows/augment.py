@@ -13,6 +13,7 @@ from fullcount.proxy.augmentation import augment_survey
 from fullcount.proxy.files import read_survey
 from fullcount.proxy.records import write_records
 from fullcount.reports.proxy import augmentation_blocks
+from fullcount.tables.reader import parsed_once
 from fullcount.workspace.branches import Branch
 from fullcount.workspace.folder import DEFAULT_WORKSPACE
 
@@ -28,8 +29,9 @@ def augment(
     plan = parameters.plan
     files = {"data": parameters.data, "plan": plan, "variables": parameters.variables}
     with Run("augment", parameters, workspace, branch, parent) as run:
-        run.stage("checkpoint-files", check_proxy_files, None, **files)
-        survey = run.stage("read", read_survey, None, **files)
+        with parsed_once():
+            run.stage("checkpoint-files", check_proxy_files, None, **files)
+            survey = run.stage("read", read_survey, None, **files)
         run.stage("checkpoint-survey", check_proxy_survey, survey=survey, plan=plan)
         stored = run.stage("augment", augment_survey, augmentation_blocks, survey=survey, plan=plan)
         run.stage("checkpoint-results", check_augmented, result=stored, survey=survey, plan=plan)

@@ -20,6 +20,7 @@ from fullcount.params.imputation import Imputation
 from fullcount.reports import imputation as sections
 from fullcount.reports.accuracy import imputation_accuracy_section
 from fullcount.reports.imputation_methods import comparison_section
+from fullcount.tables.reader import parsed_once
 from fullcount.workspace.branches import Branch
 from fullcount.workspace.folder import DEFAULT_WORKSPACE
 
@@ -34,11 +35,12 @@ def impute(
     """Complete a register from a weighted survey, and say how good the result is."""
     with Run("impute", parameters, workspace, branch, parent) as run:
         check = Checkpoints(run)
-        for name, (contract, arguments) in contracts.file_checks(parameters).items():
-            check(name, contract, **arguments)
-        records = run.stage(
-            "records", prepare_records, sections.records_section, **inputs_of(parameters)
-        )
+        with parsed_once():
+            for name, (contract, arguments) in contracts.file_checks(parameters).items():
+                check(name, contract, **arguments)
+            records = run.stage(
+                "records", prepare_records, sections.records_section, **inputs_of(parameters)
+            )
         check("sample", contracts.check_sample, records=records)
         scheme, plan, seed = records.load().scheme, parameters.cross_validation, parameters.seed
         # Naming the method to use does not change the folds, unless it adds a candidate.

@@ -22,6 +22,7 @@ from fullcount.selection.simple_fits import fit_simple_models
 from fullcount.tables.arguments import stage_arguments
 from fullcount.tables.outcomes import outcome_tables
 from fullcount.tables.prepared import Census, Survey
+from fullcount.tables.reader import parsed_once
 from fullcount.workspace.branches import Branch
 from fullcount.workspace.exports import as_csv
 from fullcount.workspace.folder import DEFAULT_WORKSPACE
@@ -93,11 +94,12 @@ def _run_stages(
 ) -> None:
     given = stage_arguments(with_merges(run.workspace, parameters))
     diagnostics.prespecified(parameters)
-    loaded = preparation.load(run, check, given)
-    found.evidence["rows"] = loaded.load().account
-    if 2 not in wanted:
-        return
-    survey, census = preparation.prepare(run, check, given, loaded)
+    with parsed_once():
+        loaded = preparation.load(run, check, given)
+        found.evidence["rows"] = loaded.load().account
+        if 2 not in wanted:
+            return
+        survey, census = preparation.prepare(run, check, given, loaded)
     labels = _describe(run, parameters, survey, census, found)
     if 3 not in wanted:
         return

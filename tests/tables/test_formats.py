@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
+from unittest.mock import Mock
 from zipfile import ZipFile
 
 import numpy as np
@@ -13,12 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
+import python_calamine
 import xlsxwriter
 
 from fullcount.errors import DataError
 from fullcount.params.data import FileFormat
 from fullcount.tables.codes import spelling
-from fullcount.tables.reader import InputFile
+from fullcount.tables.reader import InputFile, parsed_once
 
 RECORDS = pd.DataFrame(
     {
@@ -46,6 +48,29 @@ def codes(path, *columns, **settings):
     file = InputFile(path, FileFormat(**settings))
     frame = file.frame(columns or file.columns)
     return frame.astype(object).where(frame.notna(), None).to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("kind", "parser"),
+    [("xlsx", (python_calamine, "load_workbook")), ("sav", (pyreadstat, "read_sav"))],
+)
+def test_a_slow_file_is_parsed_once_unless_it_changes(tmp_path, monkeypatch, kind, parser):
+    path, spy = tmp_path / f"records.{kind}", Mock(wraps=getattr(*parser))
+    monkeypatch.setattr(*parser, spy)
+    WRITERS[kind](RECORDS, path)
+    expected = codes(path)
+    with parsed_once():
+        assert codes(path, "town") == {"town": expected["town"]}
+        assert codes(path) == expected
+        spy.reset_mock()
+        assert codes(path) == expected
+        assert not spy.called
+        assert codes(path, "town", missing_values=["Bath"])["town"] == ["Sète", None, "Œuf", None]
+        WRITERS[kind](RECORDS[::-1], path)
+        assert codes(path, "town") == {"town": expected["town"][::-1]}
+    spy.reset_mock()
+    codes(path)
+    assert spy.called
 
 
 @pytest.mark.parametrize("kind", [*WRITERS, "xls", "xlsb", "ods", "sas7bdat"])

@@ -53,6 +53,22 @@ class Format:
         raise NotImplementedError
 
 
+class Whole(Format):
+    """A kind of file that is slow to parse, and cannot be read in batches. It keeps its columns."""
+
+    def __init__(self, path: Path, format: FileFormat, setting: str) -> None:
+        super().__init__(path, format, setting)
+        self._parsed: dict[int, pa.Array] = {}
+
+    def read(self, positions: Sequence[int], plain: Sequence[int]) -> Iterator[list[pa.Array]]:
+        if fresh := [at for at in positions if at not in self._parsed]:
+            self._parsed |= zip(fresh, self._parse(fresh), strict=True)
+        yield [self._parsed[at] for at in positions]
+
+    def _parse(self, positions: Sequence[int]) -> list[pa.Array]:
+        raise NotImplementedError
+
+
 def header_position(rows: Sequence[Sequence[Any]], header_row: int | None) -> int:
     """Pass over titles: the header is the first row with over half the cells of the fullest."""
     if header_row:
@@ -101,7 +117,7 @@ def _constant(value: str, rows: int) -> pa.Array:
     return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), [label])
 
 
-class Workbook(Format):
+class Workbook(Whole):
     """One sheet, read whole. In a column that is used, errors and merged cells are refused."""
 
     header_hint = ""
@@ -135,8 +151,8 @@ class Workbook(Format):
         self.body, self.covered = cells[records], covered[records]
         self.foot = [list(map(self._text, row)) for row in self.body[-TOP_ROWS:]]
 
-    def read(self, positions: Sequence[int], plain: Sequence[int]) -> Iterator[list[pa.Array]]:
-        yield [self._column(position) for position in positions]
+    def _parse(self, positions: Sequence[int]) -> list[pa.Array]:
+        return [self._column(position) for position in positions]
 
     def _text(self, cell: Any) -> str:
         if type(cell) is float:
@@ -174,7 +190,7 @@ def _merges_rows(path: Path) -> bool:
         return bool(re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")))
 
 
-class Statistical(Format):
+class Statistical(Whole):
     """A SAS, SPSS or Stata file, of which the columns asked for are read whole."""
 
     def __init__(self, path: Path, format: FileFormat, setting: str) -> None:
@@ -210,13 +226,13 @@ class Statistical(Format):
             options["encoding"] = codecs.lookup(self.format.encoding).name.removesuffix("-sig")
         return function(str(self.path.absolute()), **options)
 
-    def read(self, positions: Sequence[int], plain: Sequence[int]) -> Iterator[list[pa.Array]]:
+    def _parse(self, positions: Sequence[int]) -> list[pa.Array]:
         # pyreadstat knows only a few of the ways in which Stata shows a date.
         shown = set(filter(None, self.meta.original_variable_types.values()))
         dates = [style for style in shown if style.startswith(("%td", "%-td"))]
         names = list({self.names[position] for position in positions})
         frame = self._call(usecols=names, extra_date_formats=dates)[0]
-        yield [self._column(whole(frame[self.names[at]]), at) for at in positions]
+        return [self._column(whole(frame[self.names[at]]), at) for at in positions]
 
     def _column(self, values: pa.Array, position: int) -> pa.Array:
         name = self.names[position]

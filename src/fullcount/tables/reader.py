@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +17,7 @@ from fullcount.tables import formats
 from fullcount.tables.cells import Cells
 from fullcount.tables.codes import as_codes, spelling
 from fullcount.tables.delimited import Delimited
+from fullcount.workspace.content import path_digest
 
 _FORMATS: dict[str, type[formats.Format]] = {
     **dict.fromkeys((".parquet", ".pq"), formats.Parquet),
@@ -24,6 +26,32 @@ _FORMATS: dict[str, type[formats.Format]] = {
     **dict.fromkeys(formats.STATISTICAL, formats.Statistical),
 }
 TOTAL = "totals?|totale|totalt|totaal|sum|summe|gesamt|insgesamt|ensemble"
+
+_opened: ContextVar[dict[tuple[str, ...], formats.Format] | None] = ContextVar(
+    "opened", default=None
+)
+
+
+@contextmanager
+def parsed_once() -> Iterator[None]:
+    """Keep each workbook or statistical file as parsed, for a checkpoint and a stage to share."""
+    token = _opened.set({})
+    try:
+        yield
+    finally:
+        _opened.reset(token)
+
+
+def _open(
+    kind: type[formats.Format], path: Path, format: FileFormat, setting: str
+) -> formats.Format:
+    opened = _opened.get()
+    if opened is None or not issubclass(kind, formats.Whole):
+        return kind(path, format, setting)
+    key = str(path), path_digest(path), format.model_dump_json(), setting
+    if key not in opened:
+        opened[key] = kind(path, format, setting)
+    return opened[key]
 
 
 def folded(name: str) -> str:
@@ -58,7 +86,7 @@ class InputFile:
                 f"Use one of {', '.join(_FORMATS)}."
             )
         with self._reading():
-            self._source = source = kind(path, format, setting)
+            self._source = source = _open(kind, path, format, setting)
         if not source.names:
             raise DataError(f"{self.name} has no header and no rows. Export it again.")
         self.columns = [name.strip() for name in source.names]
