@@ -33,8 +33,10 @@ def columns_of(pooled):
     )
 
 
-def test_pattern_measures_match_statsmodels(people):
-    pooled = pool(people.assign(x=people["x"].round()), "y ~ a * x + b * c")
+@pytest.mark.parametrize("terms", ["a * x + b * c", "a * x + b + x * z"])
+def test_pattern_measures_match_statsmodels(people, terms):
+    z = np.arange(len(people)) % 3 / 2
+    pooled = pool(people.assign(x=people["x"].round(), z=z), f"y ~ {terms}")
     counts = np.column_stack([pooled.successes, pooled.size - pooled.successes])
     theirs = sm.GLM(counts, columns_of(pooled), sm.families.Binomial()).fit(tol=1e-12)
     influence, rank = theirs.get_influence(), pooled.model.rank

@@ -78,11 +78,13 @@ def test_products_of_many_continuous_columns_equal_those_of_the_dense_matrix(slo
         ("a", "x0", "x1"),
         ("b", "x2"),
         ("c", "e"),
-        ("x1", "x2", "x3"),
+        *combinations(numbers[:4], 3),
     ]
     layout = Layout(rows.variables, with_parents(terms))
     design, matrix, weights = Design(rows, layout), dense(rows, layout), rng.normal(size=size)
-    gram = (matrix.T * weights) @ matrix
+    beta, gram = rng.normal(size=layout.size), (matrix.T * weights) @ matrix
+    np.testing.assert_allclose(design.predictor(beta), matrix @ beta, atol=1e-10)
+    np.testing.assert_allclose(design.totals(weights), weights @ matrix, atol=1e-8)
     np.testing.assert_allclose(design.gram(weights), gram, atol=1e-8)
     for block, own in design.squares(weights).items():
         np.testing.assert_allclose(own, gram[np.ix_(block.columns, block.columns)], atol=1e-8)

@@ -34,10 +34,12 @@ def test_real_effects_are_kept_and_tested_as_statsmodels_would(tmp_path):
 
 def test_simple_fits_are_those_of_statsmodels(tmp_path):
     frame = small_survey(3000)
-    survey = Stages.of(tmp_path, frame).survey
-    table = fit_simple_models(survey, ["a", "b"], ["x"]).table.set_index("variables")
-    assert sorted(table["order"]) == [1] * 4 + [2] * 6 + [3]
-    for name in ("a", "a:x", "a:b:htc"):
+    frame["twin"] = frame["x"] + 0.05 * np.random.default_rng(1).normal(size=len(frame))
+    effects = {"forced": ["a", "b"], "candidates": ["x", "twin"], "continuous": ["x", "twin"]}
+    survey = Stages.of(tmp_path, frame, main_effects=effects).survey
+    table = fit_simple_models(survey, ["a", "b"], ["x", "twin"]).table.set_index("variables")
+    assert sorted(table["order"]) == [1] * 5 + [2] * 10 + [3]
+    for name in ("a", "x", "a:x", "x:twin", "a:b:htc"):
         additive, crossed = (log_likelihood(frame, name.replace(":", sign)) for sign in "+*")
         assert table.loc[name, "log_likelihood"] == pytest.approx(additive)
         assert table.loc[name, "crossed_statistic"] == pytest.approx(

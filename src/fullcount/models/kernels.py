@@ -151,7 +151,7 @@ def _four(
 
 @compiled
 def _alike(values: Floats, slopes: Integers, first: int, low: int) -> tuple[Any, ...]:
-    """How many slopes from `first` on, up to four, differ only in their first line, and those lines.
+    """Up to four slopes in a row that differ only in their first line: how many, and those lines.
 
     They are crossed with the lines that they share in one loop. The last fills any gap.
     """

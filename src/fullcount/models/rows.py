@@ -125,12 +125,16 @@ class Rows:
     def only(self, names: Iterable[str], areas: bool = False) -> "Rows":
         """The same rows with fewer variables, so that more of them are identical."""
         kept = self.term(names)
-        if len(kept) < len(self.variables):
-            variables = {name: self.variables[name] for name in kept}
-            rows = replace(self, variables=variables, columns={n: self.columns[n] for n in kept})
-            return rows if areas else replace(rows, area=None, areas=None)
-        rows = self if areas else replace(self, area=None, areas=None)
-        vars(rows).update(continuous=self.continuous, categorical=self.categorical)
+        rows = replace(
+            self,
+            variables={name: self.variables[name] for name in kept},
+            columns={name: self.columns[name] for name in kept},
+            area=self.area if areas else None,
+            areas=self.areas if areas else None,
+        )
+        if len(kept) == len(self.variables):  # then the two hold the values once
+            vars(rows).update(continuous=self.continuous, categorical=self.categorical)
+            rows.columns.update(self.columns)
         return rows
 
 
