@@ -14,9 +14,11 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 from zlib import crc32
 
 from fullcount.errors import FullcountError, ParameterError
@@ -69,7 +71,12 @@ def _is_usable(file: Path) -> bool:
 def _door(home: Path) -> Path:
     """Return the socket at which `serve` admits commands with its installation and its database."""
     chosen = [x for x in os.environ.items() if re.match("PREFECT_.*(DATABASE|PROFILE)", x[0])]
-    return home / f"fullcount-{crc32(repr([sys.prefix, __file__, sorted(chosen)]).encode()):08x}"
+    mark = crc32(repr([sys.prefix, __file__, sorted(chosen)]).encode())
+    profiles = os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml"
+    for file in map(Path, (".env", "prefect.toml", "pyproject.toml", profiles)):  # Prefect's others
+        with suppress(OSError):
+            mark = crc32(file.read_bytes(), mark) if file.is_file() else mark
+    return home / f"fullcount-{mark:08x}"
 
 
 class Guest:
@@ -96,7 +103,7 @@ class Guest:
         return self._address
 
     def ended(self) -> bool:
-        return bool(select.select([self._line], [], [], 0)[0])
+        return _readable(self._line)
 
     def stop(self) -> None:
         """Send the last records, and leave."""
@@ -115,6 +122,7 @@ class PrivateServer:
         self.home = home
         self.password = password(home)
         self._url: str | None = None
+        self._hosts, self._staying = port is not None and os.name == "posix", False
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "fullcount.flows.server_process"]
@@ -146,26 +154,35 @@ class PrivateServer:
             )
         return self._url.strip()
 
+    def starting(self) -> bool:
+        """Whether `url` would have to wait. Windows cannot tell."""
+        assert self.process.stdout
+        return self._url is None and os.name == "posix" and not _readable(self.process.stdout)
+
     def ended(self) -> bool:
-        return self.process.poll() is not None
+        """Whether it has gone, or has closed its own port and stays only for guests."""
+        assert self.process.stdout
+        if self._hosts and not self._staying and _readable(self.process.stdout):
+            self._staying = self.process.stdout.readline() == f"{STAYING}\n"
+        return self._staying or self.process.poll() is not None
 
     def stop(self) -> None:
-        """Send the last records, and wait until the server has written them and gone.
-
-        One that still has guests has closed its port by then, and is left to them.
-        """
+        """Send the last records, and wait until the server has written them and ended."""
         if self._url is not None:
             _send_records()
         assert self.process.stdin and self.process.stdout
-        deadline = threading.Timer(_PATIENCE_SECONDS, self.process.kill)
-        deadline.daemon = True
-        deadline.start()
         with suppress(OSError), self.process.stdin:
             self.process.stdin.write("stop\n")
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         with self._log, self.process.stdout:
-            if f"{STAYING}\n" not in self.process.stdout:
-                self.process.wait()
-        deadline.cancel()
+            while not self.ended():
+                if time.monotonic() > deadline:
+                    self.process.kill()
+                time.sleep(0.005)
+
+
+def _readable(stream: socket.socket | IO[str]) -> bool:
+    return bool(select.select([stream], [], [], 0)[0])
 
 
 def _send_records() -> None:
@@ -184,6 +201,11 @@ def start(guest: bool = True) -> None:
     """
     if not os.environ.get("PREFECT_API_URL"):
         private(guest)
+
+
+def starting() -> bool:
+    """Whether a run would have to wait for the private server."""
+    return isinstance(_private, PrivateServer) and _private.starting()
 
 
 def private(guest: bool = False) -> PrivateServer | Guest:

@@ -137,11 +137,12 @@ async def _hosting(application: Application, door: Path) -> AsyncIterator[None]:
     finally:
         entrance.close()
         door.unlink(missing_ok=True)
-    staying = guests and (await asyncio.wait(guests, timeout=_LEAVING_SECONDS))[1]
-    if staying:
-        with suppress(OSError):
-            print(STAYING, flush=True)
-        await asyncio.wait(staying)
+        staying = guests and (await asyncio.wait(guests, timeout=_LEAVING_SECONDS))[1]
+        if staying:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a further one does not wait for them
+            with suppress(OSError):
+                print(STAYING, flush=True)
+            await asyncio.wait(staying)
 
 
 async def _serve(

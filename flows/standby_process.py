@@ -43,14 +43,15 @@ def main() -> None:
     """Import until the run comes. The argument is the time just before this process began."""
     began_ns = int(sys.argv.pop())
     process.claim()
+    first = _stamps([Path(__file__)])  # a link may be moved during the imports
     for name in _AHEAD:
         if not select.select([sys.stdin], [], [], 0)[0]:
             import_module(name)
-    stamps = _stamps(files := _loaded_files())
+    stamps = _stamps(files := [Path(__file__), *_loaded_files()])
     if not (line := sys.stdin.readline()):
         os._exit(0)
     os.environ.update(json.loads(line))
-    if not stamps or max(stamps)[0] >= began_ns or _stamps(files) != stamps:
+    if not stamps or stamps[:1] != first or max(stamps)[0] >= began_ns or _stamps(files) != stamps:
         os.execv(sys.executable, [sys.executable, "-m", ENGINE])
     invalidate_caches()
     engine = util.find_spec(ENGINE)

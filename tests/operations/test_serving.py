@@ -273,9 +273,15 @@ def test_a_command_shares_the_server_which_closes_its_run_if_it_is_killed(served
         office.until(lambda: served.state(run["id"])["type"] == "CRASHED")
 
 
-def test_a_command_with_another_database_keeps_out(served, tmp_path):
-    other = {"PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{tmp_path}/other.db"}
+@pytest.mark.parametrize("source", ["variable", "file"])
+def test_a_command_with_another_database_keeps_out(served, tmp_path, request, source):
+    url, file = f"sqlite+aiosqlite:///{tmp_path}/other.db", served.office.folder / "prefect.toml"
+    other = {"PREFECT_SERVER_DATABASE_CONNECTION_URL": url} if source == "variable" else {}
+    if source == "file":
+        file.write_text(f"server.database.connection_url = '{url}'")
+        request.addfinalizer(file.unlink)
     served.office.run("fullcount", "select", "under.yaml", "--stages=1", "--branch=apart", **other)
+    assert (tmp_path / "other.db").exists()
     assert served.api.get(f"/flow_runs/{served.branch('apart').flow_run}").status_code == 404
 
 
@@ -297,23 +303,24 @@ def test_ctrl_c_ends_the_server_the_worker_and_a_run_in_progress(served):
     assert not office.beyond_loopback()
 
 
-def test_a_command_outlasts_serve_and_then_nothing_is_left(served):
-    office = served.office
-    process = office.start("fullcount", "serve", "--port", served.port)
-    office.hear(process, "Ready.")
-    (shared,) = servers_of(process)
+def test_commands_outlast_a_stopped_and_a_killed_serve_and_then_nothing_is_left(served):
+    office, commands, shared = served.office, [], []
     with FileLock(Workspace.create(office.workspace).folder("locks") / "production"):
-        command = office.start("fullcount", "production", "production.yaml")
-        office.hear(command, "This one waits for it.")
-        process.terminate()
-        assert process.wait(120) == 0, process.said()
-        with pytest.raises(httpx.ConnectError):
-            served.get("/health")
-        assert office.alive(shared) and not servers_of(command)
-    assert command.wait(120) == 0, command.said()
-    office.until(lambda: not office.alive(shared))
+        for stop in (signal.SIGTERM, signal.SIGKILL):
+            process = office.start("fullcount", "serve", "--port", served.port)
+            office.hear(process, "Ready.")
+            shared += servers_of(process)
+            commands.append(command := office.start("fullcount", "production", "production.yaml"))
+            office.hear(command, "This one waits for it.")
+            process.send_signal(stop)
+            assert process.wait(120) == (0 if stop == signal.SIGTERM else -stop), process.said()
+            office.until(lambda: not list(served.home.glob("fullcount-" + "[0-9a-f]" * 8)))
+            with pytest.raises(httpx.TransportError):
+                served.get("/health")
+            assert all(map(office.alive, shared)) and not servers_of(command)
+    for command in commands:
+        assert command.wait(120) == 0, command.said()
+    office.until(lambda: not any(map(office.alive, shared)))
     with closing(sqlite3.connect(served.home / "prefect.db")) as database:
-        latest = "select id, state_type from flow_run where start_time order by start_time desc"
-        run, state = database.execute(latest).fetchone()
-        tasks = database.execute("select state_type from task_run where flow_run_id = ?", [run])
-        assert {state, *(state for (state,) in tasks)} == {"COMPLETED"}
+        runs = "select state_type from flow_run where name = 'production' order by created desc"
+        assert database.execute(runs).fetchmany(2) == [("COMPLETED",)] * 2

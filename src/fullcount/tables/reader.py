@@ -35,11 +35,13 @@ _opened: ContextVar[dict[tuple[str, ...], formats.Format] | None] = ContextVar(
 @contextmanager
 def parsed_once() -> Iterator[None]:
     """Keep each workbook or statistical file as parsed, for a checkpoint and a stage to share."""
-    token = _opened.set({})
+    opened: dict[tuple[str, ...], formats.Format] = {}
+    token = _opened.set(opened)
     try:
         yield
     finally:
         _opened.reset(token)
+        opened.clear()  # a thread may have copied the context
 
 
 def _open(
