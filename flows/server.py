@@ -8,7 +8,7 @@ import atexit
 import os
 import re
 import secrets
-import select
+import selectors
 import socket
 import subprocess
 import sys
@@ -182,7 +182,9 @@ class PrivateServer:
 
 
 def _readable(stream: socket.socket | IO[str]) -> bool:
-    return bool(select.select([stream], [], [], 0)[0])
+    with selectors.DefaultSelector() as selector:
+        selector.register(stream, selectors.EVENT_READ)
+        return bool(selector.select(0))
 
 
 def _send_records() -> None:

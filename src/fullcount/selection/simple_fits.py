@@ -42,10 +42,10 @@ def fit_simple_models(survey: Survey, forced: list[str], candidates: list[str]) 
         keys = rows.term(key_variables(survey, settings))
         triples = [term for term in combinations(keys, 3) if all(shape_of(rows, term))]
         empty, alone = _saturated(rows, ()), dict[Term, Fit]()
+        singles, pairs = (list(combinations(rows.variables, order)) for order in (1, 2))
         lines = []
-        for sets in (combinations(rows.variables, 1), combinations(rows.variables, 2)):
-            lines += each(lambda term: _line(rows, term, empty, alone), list(sets))
-        lines += each(lambda term: _line(rows, term, empty, alone), triples[:MOST_TRIPLES])
+        for sets in (singles, pairs + triples[:MOST_TRIPLES]):
+            lines += each(lambda term: _line(rows, term, empty, alone), sets)
     columns = ["variables", "order", "log_likelihood", "rank", "statistic", "df", "p_value"]
     crossed = ["crossed_statistic", "crossed_df", "crossed_p_value", "separated"]
     return SimpleFits(pd.DataFrame(filter(None, lines), columns=columns + crossed))
@@ -69,10 +69,8 @@ def _line(
         full = _saturated(rows, term)
     elif len(term) > 1:
         layout = Layout(rows.variables, [*parents(term), term])
-        crossed = (
-            climb(Design(rows, layout)) if additive.separation else summit.toward(layout)
-        ).fit
-        full = crossed.log_likelihood, crossed.rank
+        crossed = climb(Design(rows, layout)) if additive.separation else summit.toward(layout)
+        full = crossed.fit.log_likelihood, crossed.fit.rank
     tests = [
         ChiSquare(max(2 * (b[0] - a[0]), 0), b[1] - a[1])
         for a, b in [(empty, fitted), (fitted, full)]
