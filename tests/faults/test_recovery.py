@@ -17,9 +17,9 @@ import yaml
 from marked_records import write_marked
 
 import fullcount as fc
+from fullcount.digests import path_digest
 from fullcount.errors import FullcountError, StorageError
 from fullcount.workspace import branches, store
-from fullcount.workspace.content import path_digest
 from fullcount.workspace.exports import write_tables
 from fullcount.workspace.folder import Workspace, settle
 from fullcount.workspace.withheld import guarded

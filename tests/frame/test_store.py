@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fullcount import storage
+from fullcount import digests, storage
 from fullcount.errors import DataError, FullcountError, ParameterError, StorageError
 from fullcount.params.section import Section
 from fullcount.workspace import content, stored
@@ -33,7 +33,7 @@ class Words:
 
 
 def load(source: Source, folder: Path) -> Words:
-    words = " ".join(file.read_text() for file in content.files(source.file)).split()
+    words = " ".join(file.read_text() for file in digests.files(source.file)).split()
     (folder / "copy.txt").write_text(" ".join(words))
     note = pd.DataFrame({"note": [source.note]}) if source.note else None
     return Words(note, pd.DataFrame({"word": words}), folder / "copy.txt")
@@ -81,7 +81,7 @@ def test_a_file_counts_by_content_and_ending_not_by_name(workspace, file):
 
 @pytest.mark.parametrize("tick", [0, 10**12])
 def test_an_edit_that_keeps_size_and_time_is_noticed(workspace, file, monkeypatch, tick):
-    monkeypatch.setattr(content, "_CLOCK_TICK_NS", tick)
+    monkeypatch.setattr(digests, "_CLOCK_TICK_NS", tick)
     loaded(workspace, file)
     before = file.stat()
     while file.stat().st_ctime_ns == before.st_ctime_ns:

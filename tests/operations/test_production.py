@@ -9,12 +9,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from fullcount.digests import path_digest
 from fullcount.errors import ParameterError
 from fullcount.params.production import read_production
 from fullcount.reports import totals
 from fullcount.reports.blocks import Detail
 from fullcount.reports.html import render_html
-from fullcount.workspace.content import path_digest
 
 pytestmark = pytest.mark.xdist_group("operations-production")
 ROLES = ["undercoverage", "overcoverage", "estimate", "imputation", "accuracy"]

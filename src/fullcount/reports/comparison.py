@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from fullcount.digests import digest
 from fullcount.reports.blocks import Block, Section, Table, Text
 from fullcount.reports.cells import show
 from fullcount.reports.html import render_html
 from fullcount.workspace.comparison import DOMAINS_KEPT, Comparison, Contrast
-from fullcount.workspace.content import digest
 from fullcount.workspace.folder import Workspace
 
 _FORMATS = {

@@ -13,10 +13,11 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from fullcount.digests import digest
 from fullcount.params.data import DISCLOSURE_THRESHOLD
 from fullcount.reports.blocks import Block, Plot, Section
 from fullcount.reports.cells import cells, show
-from fullcount.workspace.content import code_version, digest
+from fullcount.workspace.content import code_version
 from fullcount.workspace.folder import Workspace
 
 

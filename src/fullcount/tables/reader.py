@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fullcount.digests import path_digest
 from fullcount.errors import DataError, FullcountError
 from fullcount.params.data import DISCLOSURE_THRESHOLD, FileFormat
 from fullcount.tables import formats
 from fullcount.tables.cells import Cells
 from fullcount.tables.codes import as_codes, spelling
 from fullcount.tables.delimited import Delimited
-from fullcount.workspace.content import path_digest
 
 _FORMATS: dict[str, type[formats.Format]] = {
     **dict.fromkeys((".parquet", ".pq"), formats.Parquet),

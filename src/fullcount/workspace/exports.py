@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from fullcount.workspace.content import code_version, digest, path_digest
+from fullcount.digests import digest, path_digest
+from fullcount.workspace.content import code_version
 from fullcount.workspace.folder import Workspace
 
 WORKBOOK = "tables.xlsx"

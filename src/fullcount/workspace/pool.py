@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
+from fullcount.digests import digest
 from fullcount.errors import InputError, ParameterError, StorageError
 from fullcount.workspace.branches import Branch, find_branch, list_branches
-from fullcount.workspace.content import digest
 from fullcount.workspace.folder import Workspace, now, plain, read_record
 from fullcount.workspace.parts import stored_part
 

@@ -11,10 +11,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from fullcount.digests import digest, files, path_digest
 from fullcount.errors import ParameterError, StorageError
 from fullcount.workspace.branches import Branch, find_branch
 from fullcount.workspace.comparison import Comparison, compare_branches
-from fullcount.workspace.content import code_version, digest, files, path_digest
+from fullcount.workspace.content import code_version
 from fullcount.workspace.folder import Workspace, plain, read_record
 from fullcount.workspace.stored import Stored
 

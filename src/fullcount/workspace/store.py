@@ -16,9 +16,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from fullcount import storage, threads
+from fullcount.digests import digest, files, path_digest
 from fullcount.errors import DataError, FullcountError, StorageError
 from fullcount.workspace.branches import find_branch
-from fullcount.workspace.content import digest, files, function_version, path_digest
+from fullcount.workspace.content import function_version
 from fullcount.workspace.folder import Workspace, read_record, settle
 from fullcount.workspace.stored import Result, Stored
 

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from fullcount import storage
+from fullcount.digests import digest, path_digest
 from fullcount.errors import StorageError
 from fullcount.formats import FORMAT_VERSION
-from fullcount.workspace.content import digest, path_digest
 from fullcount.workspace.folder import Workspace
 
 Result = TypeVar("Result")
