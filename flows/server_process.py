@@ -137,24 +137,33 @@ async def _hosting(application: Application, door: Path) -> AsyncIterator[None]:
     finally:
         entrance.close()
         door.unlink(missing_ok=True)
-        staying = guests and (await asyncio.wait(guests, timeout=_LEAVING_SECONDS))[1]
-        if staying:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a further one does not wait for them
-            with suppress(OSError):
-                print(STAYING, flush=True)
-            await asyncio.wait(staying)
+        await _outlast(guests)
+
+
+async def _outlast(guests: set[Any]) -> None:
+    """Wait for the guests, and say so if they are not just leaving."""
+    if staying := guests and (await asyncio.wait(guests, timeout=_LEAVING_SECONDS))[1]:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a further one does not wait for them
+        with suppress(OSError):
+            print(STAYING, flush=True)
+        await asyncio.wait(staying)
 
 
 async def _serve(
-    listener: socket.socket, origin: str, whole: bool, busy: threading.Lock, ended: threading.Event
+    listener: socket.socket,
+    origin: str,
+    door: Path | None,
+    busy: threading.Lock,
+    ended: threading.Event,
 ) -> None:
+    """With a `door` for guests, this is the whole server, UI and scheduler included."""
     from filelock import FileLock
     from prefect.server.api.server import create_app
     from prefect.server.database import provide_database_interface
     from prefect.server.utilities.messaging.memory import METRICS
 
-    application = create_app(ephemeral=not whole)
-    answer, grace = (patient(application), 2) if whole else (application, _GRACE_SECONDS)
+    application = create_app(ephemeral=not door)
+    answer, grace = (patient(application), 2) if door else (application, _GRACE_SECONDS)
     with FileLock(prefect_home() / "fullcount-database.lock"):
         busy.acquire()  # from here on, the process ends in good order
         await provide_database_interface().create_db()
@@ -162,7 +171,7 @@ async def _serve(
         gc.freeze()
         gc.enable()
         async with (
-            _hosting(answer, Path(sys.argv[2])) if whole else nullcontext(),
+            _hosting(answer, door) if door else nullcontext(),
             _answering(answer, listener, grace, ended.set),
         ):
             print(f"{origin}/api", flush=True)
@@ -187,17 +196,17 @@ def main() -> None:
     threading.Thread(target=watch, daemon=True).start()
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: ended.set())
-    whole = len(sys.argv) > 1
-    listener, origin = _listen(int(sys.argv[1]) if whole else 0)
-    settings = _SETTINGS | (_WITH_UI if whole else _FOR_ONE_RUN)
+    port, door = (int(sys.argv[1]), Path(sys.argv[2])) if sys.argv[1:] else (0, None)
+    listener, origin = _listen(port)
+    settings = _SETTINGS | (_WITH_UI if door else _FOR_ONE_RUN)
     settings["API_CORS_ALLOWED_ORIGINS"] = origin
     settings["UI_STATIC_DIRECTORY"] = str(prefect_home() / "fullcount-ui")  # not site-packages
     os.environ.update({f"PREFECT_SERVER_{name}": value for name, value in settings.items()})
 
     from prefect.settings import get_current_settings
 
-    if whole or not get_current_settings().api.url:  # a profile may make this server needless
-        asyncio.run(_serve(listener, origin, whole, busy, ended))
+    if door or not get_current_settings().api.url:  # a profile may make this server needless
+        asyncio.run(_serve(listener, origin, door, busy, ended))
     os._exit(0)
 
 

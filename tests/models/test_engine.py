@@ -10,7 +10,6 @@ from scipy.special import expit, log_expit
 from scipy.stats import chi2
 
 import fullcount as fc
-from fullcount.models import kernels
 from fullcount.models.design import Design
 from fullcount.models.factor import factorise
 from fullcount.models.frames import code_frame
@@ -21,6 +20,7 @@ from fullcount.models.search import Search
 from fullcount.models.second_fitter import SecondFitter
 from fullcount.models.term_tests import ChiSquare, joint_score_test, score_tests
 from fullcount.models.terms import parse_formula, with_parents
+from fullcount.models.vector_kernels import bernoulli
 from fullcount.threads import serial_blas
 
 
@@ -150,7 +150,7 @@ def test_the_series_are_exact_to_rounding():
     for y in (0.0, 1.0):
         residual, variance, each = np.empty((3, len(eta)))
         ones, sign = np.ones(len(eta)), 2 * y - 1
-        kernels.bernoulli(eta, 0.0, y * ones, ones, residual, variance, each)
+        bernoulli(eta, 0.0, y * ones, ones, residual, variance, each)
         np.testing.assert_allclose(each, log_expit(sign * eta), rtol=2e-15)
         np.testing.assert_allclose(residual, sign * expit(-sign * eta), rtol=2e-15)
         np.testing.assert_allclose(variance, expit(eta) * expit(-eta), rtol=2e-15)

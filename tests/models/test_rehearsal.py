@@ -6,10 +6,11 @@ import sys
 PROGRAM = """
 import numpy as np, pandas as pd
 import fullcount as fc
-from fullcount.models import cross_kernels, kernels
+from fullcount.models import area_kernels, cross_kernels, kernels
 from fullcount.models.rehearsal import rehearse
 
-used = kernels.number_cells, kernels.logistic_pass, kernels.area_modes, cross_kernels.cross_blocks
+used = kernels.number_cells, kernels.logistic_pass
+used += area_kernels.area_modes, cross_kernels.cross_blocks
 rehearse(lambda: False)
 assert not any(kernel.signatures for kernel in used)
 rehearse(lambda: True)

@@ -14,9 +14,9 @@ from scipy.special import chdtrc, chdtri, expit, log_expit, stdtr
 from fullcount.arrays import Floats, Integers
 from fullcount.estimation.composite import Composite
 from fullcount.estimation.residuals import Residuals, cell_numbers, fitted_rows
+from fullcount.models.area_kernels import area_modes
 from fullcount.models.blocks import Block
 from fullcount.models.design import Design
-from fullcount.models.kernels import area_modes
 from fullcount.models.layout import Layout
 from fullcount.models.logistic import fit_logistic
 from fullcount.models.mixed import fit_mixed

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fullcount.arrays import Flags, Floats, Integers
-from fullcount.models.kernels import compiled
+from fullcount.models.compiling import compiled
 
 Singles = NDArray[np.float32]
 

@@ -10,7 +10,8 @@ import numpy as np
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import ConvergenceError
 from fullcount.imputation.patterns import add_up
-from fullcount.models.kernels import compiled, dot
+from fullcount.models.compiling import compiled
+from fullcount.models.vector_kernels import dot
 
 TOLERANCE = 1e-9
 PRIOR_GAP = 0.02  # a prior moves each margin by about itself, so this part of it is no error

@@ -20,6 +20,7 @@ from fullcount.models.cross_kernels import NO_LINES
 from fullcount.models.layout import Coding, Layout
 from fullcount.models.rows import Rows
 from fullcount.models.terms import MAX_ORDER, Term
+from fullcount.models.vector_kernels import LANES
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +101,8 @@ class Packing:
 
         def block(index: int) -> Block:
             group, terms = groups[index], tuple(groups[index].terms)
-            roomy = lanes and index < tabled and group.size * kernels.LANES <= limit
-            copies = kernels.LANES if roomy else 1
+            roomy = lanes and index < tabled and group.size * LANES <= limit
+            copies = LANES if roomy else 1
             if index < tabled:
                 cell_numbers(rows, tuple(group.levels), cells[index], copies)
             codings = tuple(layout.codings[term] for term in terms)

@@ -6,7 +6,8 @@ The weights `w` are multiplied, a strip at a time, by the `lines` of `values` th
 import numpy as np
 
 from fullcount.arrays import Floats, Integers
-from fullcount.models.kernels import LANES, STRIP, compiled, product, scaled, summing, total
+from fullcount.models.compiling import compiled, summing
+from fullcount.models.vector_kernels import LANES, STRIP, product, scaled, total
 
 NO_LINES = np.zeros((0, 0)), np.zeros(0, dtype=np.int64)
 TABLE_CELLS = 2**22

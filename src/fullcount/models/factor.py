@@ -10,7 +10,8 @@ from scipy.linalg import lapack, solve_triangular
 from fullcount import threads
 from fullcount.arrays import Floats, Integers
 from fullcount.models.arrow import Arrow, arrow_factor
-from fullcount.models.kernels import compiled, dot
+from fullcount.models.compiling import compiled
+from fullcount.models.vector_kernels import dot
 
 RANK_TOLERANCE = 1e-9
 

@@ -148,9 +148,8 @@ def fit_logistic(design: Design, start: Fit | None = None) -> Fit:
 def climb(design: Design, start: Fit | None = None) -> Summit:
     rows, layout, likelihood = design.rows, design.layout, LogisticLikelihood(design)
     if start is None:
-        rate = np.clip(rows.outcome @ rows.weights / rows.weights.sum(), 1e-6, 1 - 1e-6)
         beta = np.zeros(layout.size)
-        beta[0] = np.log(rate / (1 - rate))
+        beta[0] = rows.log_odds
     else:
         beta = start.start_for(layout)
     point = likelihood.at(beta)

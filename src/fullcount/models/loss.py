@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit, log_expit, logsumexp
 
 from fullcount.arrays import Flags, Floats, Integers
-from fullcount.models import kernels
+from fullcount.models.area_kernels import area_likelihoods
 from fullcount.models.mixed import find_modes
 from fullcount.models.rows import Rows
 
@@ -57,5 +57,5 @@ def marginal_loss(
     else:
         effects = draws.normal(0, sigma, (count, DRAWS))
         log_weights = np.full(DRAWS, -np.log(DRAWS))
-    values = kernels.area_likelihoods(rows.area_starts, eta, rows.outcome, rows.weights, effects)
+    values = area_likelihoods(rows.area_starts, eta, rows.outcome, rows.weights, effects)
     return float(-2 * logsumexp(values + log_weights, axis=1).sum())

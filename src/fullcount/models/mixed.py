@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from fullcount.arrays import Floats
-from fullcount.models import kernels
+from fullcount.models.area_kernels import area_modes
 from fullcount.models.cross_kernels import NO_LINES, tabulate
 from fullcount.models.design import Design
 from fullcount.models.factor import Factor
@@ -38,7 +38,7 @@ def find_modes(rows: Rows, eta: Floats, weights: Floats, tau: float, start: Floa
     def solve(run: slice) -> None:
         a, b = cuts[run.start], cuts[run.stop]
         data = starts[a : b + 1], eta, rows.outcome, weights
-        kernels.area_modes(*data, tau, effects[a:b], sums[a:b], residual, variance)
+        area_modes(*data, tau, effects[a:b], sums[a:b], residual, variance)
 
     rows.each(solve, rows.runs(len(cuts) - 1))
     return Modes(effects, sums[:, 0], sums[:, 1], sums[:, 2], residual, variance)

@@ -50,6 +50,12 @@ class Rows:
         return float(max(1e-11 * lightest, 1e-20 * self.weights.sum()))
 
     @cached_property
+    def log_odds(self) -> float:
+        """Those of the outcome over all the rows, kept finite: where a fit starts."""
+        rate = np.clip(self.outcome @ self.weights / self.weights.sum(), 1e-6, 1 - 1e-6)
+        return float(np.log(rate / (1 - rate)))
+
+    @cached_property
     def by_outcome(self) -> tuple[Floats, Floats]:
         """The weights where the outcome is 0, and where it is 1; elsewhere zero."""
         ones = self.weights * self.outcome

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logit
 
 from fullcount.arrays import Floats, Integers
 from fullcount.models.layout import Coding, Layout
@@ -33,9 +32,7 @@ class SecondFitter:
     def __init__(self, rows: Rows) -> None:
         self.rows, ones = rows, _Ones()
         self._pieces = [_Piece(rows, piece, ones) for piece in rows.pieces]
-        self._latest: dict[Term, Floats] = {
-            (): np.array([logit(np.average(rows.outcome, weights=rows.weights))])
-        }
+        self._latest: dict[Term, Floats] = {(): np.array([rows.log_odds])}
 
     def fit(self, first: Fit) -> SecondFit:
         """Fit the first procedure's terms. On failure, try again from the first's estimates."""

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from fullcount.arrays import Flags, Floats, Integers
+from fullcount.models.compiling import compiled
 from fullcount.models.factor import RANK_TOLERANCE, factorise, remainder
-from fullcount.models.kernels import compiled
 from fullcount.models.layout import Layout
 from fullcount.models.optimiser import Point
 from fullcount.models.terms import INTERCEPT, Term, parents

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit, xlogy
+from scipy.special import xlogy
 
 from fullcount.models.cells import merged, outcome_table, shape_of
 from fullcount.models.design import Design
@@ -85,7 +85,7 @@ def _joined(rows: Rows, layout: Layout, alone: dict[Term, Fit]) -> Fit | None:
     if len(fits) < 2:
         return None
     beta = np.sum([fit.start_for(layout) for fit in fits], axis=0)
-    beta[0] -= logit(rows.outcome @ rows.weights / rows.weights.sum())
+    beta[0] -= rows.log_odds
     return replace(fits[0], layout=layout, beta=beta)
 
 
