@@ -9,20 +9,34 @@ from fullcount.models import cells
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("in_order", [True, False])
-def test_patterns_are_numbered_by_first_appearance(seed, in_order, monkeypatch):
+@pytest.mark.parametrize("sorted_rows", [0, 1000])
+@pytest.mark.parametrize("digits", [0, 2])
+def test_patterns_are_numbered_by_first_appearance(
+    seed, in_order, sorted_rows, digits, monkeypatch
+):
     monkeypatch.setattr(cells, "_HASHED_ROWS", 16)
+    monkeypatch.setattr(cells, "_SORTED_ROWS", sorted_rows)
     random = np.random.default_rng(seed)
     size = int(random.integers(1, 400))
     lead = random.integers(1 + 3 * seed, size=size).astype(np.uint16)
     columns = [
         np.sort(lead) if in_order else lead,
         random.integers(3, size=size),
-        random.normal(size=size).round(0) + 0.0,
+        random.normal(size=size).round(digits),
     ]
     expected = pd.DataFrame(dict(enumerate(columns))).groupby([0, 1, 2], sort=False).ngroup()
     pattern, first = cells.patterns(columns)
     assert pattern.tolist() == expected.tolist()
     assert first.tolist() == expected.drop_duplicates().index.tolist()
+
+
+@pytest.mark.parametrize("distinct", [50, 300])
+def test_many_columns_do_not_overflow_the_key(distinct):
+    random = np.random.default_rng(0)
+    chosen = random.permutation(300) % distinct
+    pattern, first = cells.patterns(list(random.integers(5000, size=(12, distinct))[:, chosen]))
+    assert pattern.tolist() == pd.factorize(chosen)[0].tolist()
+    assert len(first) == distinct
 
 
 def test_no_rows_have_no_patterns():

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, chdtri, expit, log_expit, stdtr
+from scipy.special import chdtrc, chdtri, expit, stdtr
 
 from fullcount.arrays import Floats, Integers
 from fullcount.estimation.composite import Composite
@@ -26,6 +26,7 @@ from fullcount.models.terms import Term
 from fullcount.params.estimation import LocalFit
 from fullcount.params.search import Checks
 from fullcount.selection.checks import inspect
+from fullcount.sorting import stable_order
 from fullcount.tables.prepared import Survey
 from fullcount.threads import each, serial_blas
 
@@ -144,9 +145,12 @@ def _contrasts(residuals: Residuals, name: str, weights: Floats) -> tuple[Floats
     effects = residuals.design_effects([codes], codes, shape[1])
     pooled = np.average(effects, weights=sums_by(codes, residuals.variance, shape[1]))
     weights = weights / np.maximum(effects, pooled)[codes]
-    eta = residuals.eta + _offsets(rows.areas, shape[0], residuals.eta, rows.outcome, weights)
+    shifts = _offsets(rows.area_starts, residuals.eta, rows.outcome, weights)[0]
+    eta = residuals.eta + shifts[rows.areas]
     cells = rows.areas.astype(np.int64) * shape[1] + codes
-    gains, information = _gains(cells, shape[0] * shape[1], eta, rows.outcome, weights)
+    order = stable_order(cells)
+    starts = np.append(0, np.bincount(cells, minlength=shape[0] * shape[1]).cumsum())
+    gains, information = _gains(starts, *(x.take(order) for x in (eta, rows.outcome, weights)))
     statistic = gains.reshape(shape).sum(axis=1)
     df = np.count_nonzero(information.reshape(shape), axis=1) - 1
     if not len(tested := np.flatnonzero(df > 0)):
@@ -180,7 +184,7 @@ def _level(residuals: Residuals, weights: Floats) -> tuple[Floats, Floats, Float
     assert rows.areas is not None
     eta, count = residuals.design.predictor(residuals.model.beta), len(rows.area_starts) - 1
     weights = weights / residuals.clustering
-    gains, information = _gains(rows.areas, count, eta, rows.outcome, weights)
+    gains, information = _gains(rows.area_starts, eta, rows.outcome, weights)
     sampled = information > 0
     excess, others = gains - sampled, np.count_nonzero(sampled) - 1
     if others < 3:
@@ -190,24 +194,21 @@ def _level(residuals: Residuals, weights: Floats) -> tuple[Floats, Floats, Float
     return statistic, sampled.astype(np.float64), 2 * stdtr(others - 1, -np.sqrt(statistic))
 
 
-def _offsets(cells: Integers, count: int, eta: Floats, y: Floats, weights: Floats) -> Floats:
-    """For each row, the shift in the predictor that fits its cell best."""
-    order = np.argsort(cells, kind="stable")
-    starts, shifts = np.searchsorted(cells[order], np.arange(count + 1)), np.zeros(count)
-    work = np.empty((count, 3)), np.empty(len(y)), np.empty(len(y))
-    area_modes(starts, eta[order], y[order], weights[order], FLAT, shifts, *work)
-    return shifts[cells]
-
-
-def _gains(
-    cells: Integers, count: int, eta: Floats, y: Floats, weights: Floats
+def _offsets(
+    starts: Integers, eta: Floats, y: Floats, weights: Floats, variance: float = FLAT
 ) -> tuple[Floats, Floats]:
+    """For rows in order of their cell, the shift in the predictor that fits each cell best, and
+    there the cell's log likelihood and information."""
+    shifts, sums = np.zeros(len(starts) - 1), np.empty((len(starts) - 1, 3))
+    area_modes(starts, eta, y, weights, variance, shifts, sums, *np.empty((2, len(y))))
+    return shifts, sums.T[:2]
+
+
+def _gains(starts: Integers, eta: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The deviance that each cell's own offset removes, with Williams's correction for thin
     cells, and the cell's information."""
-    sign, p = 2 * y - 1, expit(eta)
-    moved = eta + _offsets(cells, count, eta, y, weights)
-    gains = 2 * sums_by(cells, weights * (log_expit(sign * moved) - log_expit(sign * eta)), count)
-    information = sums_by(cells, weights * p * (1 - p), count)
+    before, information = _offsets(starts, eta, y, weights, variance=0.0)[1]
+    gains = 2 * (_offsets(starts, eta, y, weights)[1][0] - before)
     return np.maximum(gains, 0) * information / (information + 1 / 6), information
 
 

@@ -110,9 +110,10 @@ class Rows:
 
     def take(self, index: Integers) -> "Rows":
         """The rows at `index`, which must keep the areas in order."""
+        taken = self.each(lambda values: values.take(index), list(self.columns.values()))
         return replace(
             self,
-            columns={name: values.take(index) for name, values in self.columns.items()},
+            columns=dict(zip(self.columns, taken, strict=True)),
             outcome=self.outcome.take(index),
             weights=self.weights.take(index),
             areas=None if self.areas is None else self.areas.take(index),

@@ -15,6 +15,7 @@ from fullcount.models.layout import Layout
 from fullcount.models.rows import Rows, effective_weights
 from fullcount.params.search import MainEffects
 from fullcount.seeds import stream
+from fullcount.sorting import ranks, stable_order
 from fullcount.tables.disclosure import RARE, may_name
 from fullcount.tables.prepared import Survey
 from fullcount.threads import each
@@ -67,7 +68,7 @@ def code_survey(survey: Survey, coding: Coding) -> Sample:
 def numbered_by_content(frame: pd.DataFrame) -> Integers:
     """Number the rows as sampled units, so that the file's order changes nothing."""
     content = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-    return np.argsort(np.argsort(content, kind="stable"))
+    return ranks(stable_order(content))
 
 
 def deal_folds(survey: Survey, count: int, seed: int) -> Integers:
@@ -84,11 +85,14 @@ def deal_folds(survey: Survey, count: int, seed: int) -> Integers:
             f"The survey has {size} sampled units (`{unit or 'rows'}`), too few for {count} folds. "
             "Check `design.cluster`, or lower `cross_validation.folds`."
         )
-    band = np.zeros(size, dtype=np.int64)
+    order = stable_order(stream(seed, "folds").random(size))
     if design.hard_to_count is not None:
-        np.maximum.at(band, units, pd.factorize(frame[design.hard_to_count], sort=True)[0])
+        levels = pd.factorize(frame[design.hard_to_count], sort=True)[0]
+        band = np.zeros(size, dtype=np.int64)
+        np.maximum.at(band, units, levels)
+        order = order.take(stable_order(band.take(order)))
     folds = np.empty(size, dtype=np.int8)
-    folds[np.lexsort((stream(seed, "folds").random(size), band))] = np.arange(size) % count
+    folds[order] = np.arange(size) % count
     return np.asarray(folds[units])
 
 
