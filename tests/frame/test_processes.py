@@ -9,11 +9,12 @@ import sys
 import time
 from contextlib import closing, suppress
 
+import httpx
 import psutil
 import pytest
 
 from fullcount.errors import FullcountError
-from fullcount.flows.server import PrivateServer
+from fullcount.flows.server import Guest, PrivateServer
 
 pytestmark = pytest.mark.xdist_group("frame-processes")
 
@@ -91,6 +92,17 @@ def test_a_stopped_run_takes_its_server_along_and_resumes(start, cli, home, tmp_
     done = cli("tally", tmp_path / "p.yaml", "--workspace", workspace, "--json", commands=COMMANDS)
     assert done.json["total"] == 100
     assert done.stderr.count("reused") == 2
+
+
+def test_a_home_too_long_for_a_socket_is_served_without_guests(tmp_path):
+    home = tmp_path / ("long" * 30)
+    host = PrivateServer(home, port=0)
+    try:
+        login = tuple(host.password.split(":"))
+        assert httpx.get(f"{host.url()}/health", auth=login, trust_env=False).json() is True
+        assert Guest.admitted(home) is None
+    finally:
+        host.stop()
 
 
 def test_a_database_that_cannot_be_opened_is_explained(tmp_path):
