@@ -93,6 +93,28 @@ def test_a_file_cut_short_is_refused(tmp_path, kind):
         codes(path)
 
 
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_transport_file_cut_between_two_of_its_records_is_refused(tmp_path, version):
+    path = tmp_path / "a.xpt"
+    for rows in range(30, 40):  # whole files, with every length of padding
+        frame = pd.DataFrame({"a": np.arange(rows) + 0.1, "b": "xyz"})
+        pyreadstat.write_xport(frame, path, file_format_version=version)
+        assert len(InputFile(path).frame(numbers=["a"])) == rows
+    path.write_bytes(path.read_bytes()[:-160])
+    with pytest.raises(DataError, match="cut short"):
+        codes(path)
+
+
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_second_data_set_in_a_transport_file_is_not_read_as_rows(tmp_path, version):
+    pyreadstat.write_xport(
+        RECORDS[["rate"]], path := tmp_path / "a.xpt", file_format_version=version
+    )
+    path.write_bytes(path.read_bytes() + path.read_bytes()[240:])  # past the library's header
+    with pytest.raises(DataError, match="several data sets"):
+        codes(path)
+
+
 def test_declared_missing_values_are_missing_whatever_their_labels(tmp_path):
     frame = pd.DataFrame({"a": [1, 8, 9, -9], "b": ["x", "?", "x", "x"]})
     pyreadstat.write_sav(

@@ -1,6 +1,7 @@
 """Parquet, Excel, SAS, SPSS and Stata files, each as column names and batches of Arrow arrays."""
 
 import codecs
+import mmap
 import re
 import zipfile
 from collections import Counter
@@ -190,15 +191,28 @@ def _merges_rows(path: Path) -> bool:
         return bool(re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")))
 
 
+def _check_transport(path: Path, width: int) -> None:
+    """A transport file does not count its rows, so pyreadstat takes all that follows for rows.
+
+    They are `width` bytes each, and the last is padded with blanks to an 80-byte record.
+    """
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        begin, size = content.find(b"HEADER RECORD*******OBS") + 80, len(content)
+        if content.find(b"HEADER RECORD*******MEMB", begin) >= 0:
+            raise DataError(f"{path.name} holds several data sets. Export the one that you need.")
+        rest = content[size - (size - begin) % max(width, 1) :]
+    if size % 80 or len(rest) >= 80 or rest.strip(b" \0"):
+        raise DataError(f"{path.name} is cut short. Copy it again.")
+
+
 class Statistical(Whole):
     """A SAS, SPSS or Stata file, of which the columns asked for are read whole."""
 
     def __init__(self, path: Path, format: FileFormat, setting: str) -> None:
         super().__init__(path, format, setting)
-        # A transport file is made of 80-byte records, and does not say how many rows it has.
-        if path.suffix.lower() == ".xpt" and path.stat().st_size % 80:
-            raise DataError(f"{path.name} is cut short, or is not a transport file. Copy it again.")
         self.meta = meta = self._call(metadataonly=True)[1]
+        if path.suffix.lower() == ".xpt":
+            _check_transport(path, sum(meta.variable_storage_width.values()))
         self.names = list(meta.column_names)
         self.labels: dict[int, dict[str, str]] = {}
         missing = spelling(format.missing_values)
