@@ -94,7 +94,7 @@ class Packing:
 
     def __init__(self, rows: Rows, layout: Layout, limit: int, lanes: bool = False) -> None:
         groups = pack(layout, limit)
-        names, values = rows.continuous
+        (names, values), _ = rows.continuous, rows.categorical  # stacked while every core can help
         tabled = sum(bool(group.levels or not group.slopes) for group in groups)
         cells = np.empty((tabled, len(rows)), np.uint16)
         one_cell = np.zeros(len(rows), np.uint16)

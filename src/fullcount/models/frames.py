@@ -1,7 +1,10 @@
 """From a data frame and a formula to coded rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
+from operator import call
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,12 +60,17 @@ def code_frame(
             )
         return variable, codes
 
-    coded = dict(zip(names, each(code, names), strict=True))
+    jobs: list[Callable[[], Any]] = [
+        partial(outcome_of, frame, formula.outcome),
+        partial(weights_of, frame, weights, design_weights),
+        *(partial(code, name) for name in names),
+    ]
+    outcome, row_weights, *coded = each(call, jobs)
     rows = Rows(
-        {name: variable for name, (variable, _) in coded.items()},
-        {name: values for name, (_, values) in coded.items()},
-        outcome_of(frame, formula.outcome),
-        weights_of(frame, weights, design_weights),
+        {variable.name: variable for variable, _ in coded},
+        {variable.name: values for variable, values in coded},
+        outcome,
+        row_weights,
     )
     cells = prod(len(variable.levels) or len(rows) for variable in rows.variables.values())
     if area is not None:

@@ -15,6 +15,8 @@ from fullcount.models.rows import Rows
 from fullcount.models.separation import Separation, find_separation
 from fullcount.models.terms import Term
 
+SAMPLED_ROWS = 2**15
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -85,6 +87,23 @@ class LogisticLikelihood:
         return self.factor.renewed(self.design.gram(point.variance)).solve
 
 
+class _Shrunk(LogisticLikelihood):
+    """With a normal prior on the coefficients, under which a rare level's stays finite."""
+
+    def __init__(self, design: Design, centre: Floats, precision: float) -> None:
+        super().__init__(design)
+        self.centre, self.precision = centre, precision
+
+    def at(self, parameters: Floats) -> Point:
+        point, pull = super().at(parameters), self.precision * (parameters - self.centre)
+        value = point.log_likelihood - pull @ (parameters - self.centre) / 2
+        return replace(point, log_likelihood=float(value), gradient=point.gradient - pull)
+
+    def curvature(self, point: Point) -> Solve:
+        prior = self.precision * np.eye(len(self.centre))
+        return factorise(self.design.gram(point.variance) + prior).solve
+
+
 @dataclass(frozen=True, eq=False)
 class Summit:
     """A logistic fit with its design and each row's residual, from which neighbours start cheaply.
@@ -141,19 +160,42 @@ class Summit:
 
 
 def fit_logistic(design: Design, start: Fit | None = None) -> Fit:
-    """Fit from the overall rate, or from a related fit. Trouble is recorded, not raised."""
+    """Fit afresh, or from a related fit. Trouble is recorded, not raised."""
     return climb(design, start).fit
 
 
 def climb(design: Design, start: Fit | None = None) -> Summit:
-    rows, layout, likelihood = design.rows, design.layout, LogisticLikelihood(design)
+    likelihood = LogisticLikelihood(design)
     if start is None:
-        beta = np.zeros(layout.size)
-        beta[0] = rows.log_odds
+        point = _from_sample(likelihood) or likelihood.at(_flat(design.rows, design.layout))
     else:
-        beta = start.start_for(layout)
-    point = likelihood.at(beta)
+        point = likelihood.at(start.start_for(design.layout))
     return _begin(likelihood, point, design.gram(point.variance))
+
+
+def _flat(rows: Rows, layout: Layout) -> Floats:
+    return np.append(rows.log_odds, np.zeros(layout.size - 1))
+
+
+def _from_sample(likelihood: LogisticLikelihood) -> Point | None:
+    """Start from the main effects in a sample of the rows. It saves the dearest steps, the first.
+
+    A start that makes some row all but certain is refused, for the rank is judged at its weights.
+    """
+    rows, layout = likelihood.design.rows, likelihood.design.layout
+    if len(rows) < 8 * SAMPLED_ROWS:
+        return None
+    main = Layout(rows.variables, [term for term in layout.terms if len(term) == 1])
+    if not 1 < main.size <= SAMPLED_ROWS // 100:
+        return None
+    chosen = np.sort(np.random.default_rng(0).integers(len(rows), size=SAMPLED_ROWS))
+    sample = Design(rows.take(chosen), main, block_cells=100)
+    rough = _Shrunk(sample, _flat(rows, main), float(rows.weights.mean()))
+    point, noise = rough.at(rough.centre), main.size * rough.precision
+    beta = np.zeros(layout.size)
+    beta[: main.size] = maximise(rough, point, rough.curvature(point), noise / 2).point.parameters
+    point = likelihood.at(beta)
+    return point if np.all(point.variance >= 1e-6 * rows.weights) else None
 
 
 def _begin(likelihood: LogisticLikelihood, point: Point, information: Floats) -> Summit:

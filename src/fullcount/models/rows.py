@@ -98,8 +98,9 @@ class Rows:
 
     def _stacked(self, kind: type, categorical: bool) -> tuple[list[str], NDArray[Any]]:
         names = [name for name, one in self.variables.items() if bool(one.levels) == categorical]
-        matrix: NDArray[Any] = np.array([self.columns[name] for name in names], dtype=kind)
-        matrix = matrix.reshape(len(names), len(self))
+        matrix: NDArray[Any] = np.empty((len(names), len(self)), dtype=kind)
+        lines = list(zip(matrix, map(self.columns.__getitem__, names), strict=True))
+        self.each(lambda pair: np.copyto(*pair, casting="unsafe"), lines)
         self.columns.update(zip(names, matrix, strict=True))  # so that the values are held once
         return names, matrix
 

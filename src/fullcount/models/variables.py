@@ -13,7 +13,7 @@ from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
 
 MAX_LEVELS = 5_000
-_BATCH = 2**15
+_BATCH = 2**12
 
 
 @dataclass(frozen=True)
