@@ -16,7 +16,7 @@ from scipy import sparse
 
 from fullcount.arrays import Floats, Integers
 from fullcount.models import cross_kernels, kernels
-from fullcount.models.cross_kernels import NO_LINES
+from fullcount.models.cross_kernels import NO_LINES, AllBlocks
 from fullcount.models.layout import Coding, Layout
 from fullcount.models.rows import Rows
 from fullcount.models.terms import MAX_ORDER, Term
@@ -141,12 +141,10 @@ class Packing:
         If it is block number `own` of these, `out` is symmetric, and gets the transpose too.
         """
         given = block.cells, block.starts, block.ones, np.array(block.lines, np.int64), rows
-        cross_kernels.cross_blocks(*(given + self._partners), partners, own, weights, out)
+        cross_kernels.cross_blocks(given, self._partners, partners, own, weights, out)
 
     @cached_property
-    def _partners(
-        self,
-    ) -> tuple[Integers, Floats, Integers, Integers, Integers, Integers, Integers, Integers]:
+    def _partners(self) -> AllBlocks:
         cells, values, _, offsets = self.coded
         columns = [block.columns for block in self.blocks]
         ends = np.cumsum([0, *map(len, columns)])

@@ -14,6 +14,8 @@ TABLE_CELLS = 2**22
 DENSE_STRIP = 1032  # not a power of two, so that its lines do not compete for places in the cache
 
 Four = tuple[float, float, float, float]
+OneBlock = tuple[Integers, Integers, Integers, Integers, Integers]
+AllBlocks = tuple[Integers, Floats, Integers, Integers, Integers, Integers, Integers, Integers]
 
 
 @compiled
@@ -101,28 +103,14 @@ def cross_dense(
 
 @compiled
 def cross_blocks(
-    cells_a: Integers,
-    starts_a: Integers,
-    ones_a: Integers,
-    lines_a: Integers,
-    rows: Integers,
-    cells: Integers,
-    values: Floats,
-    slopes: Integers,
-    offsets: Integers,
-    starts: Integers,
-    ones: Integers,
-    ends: Integers,
-    columns: Integers,
-    partners: Integers,
-    own: int,
-    w: Floats,
-    out: Floats,
+    block: OneBlock, packed: AllBlocks, partners: Integers, own: int, w: Floats, out: Floats
 ) -> None:
     """Cross one block with `partners` among a packing's, each pair in the quickest way.
 
     Block b's `ones` are columns of `out`, and it has `columns[ends[b]:ends[b + 1]]` in all.
     """
+    cells_a, starts_a, ones_a, lines_a, rows = block
+    cells, values, slopes, offsets, starts, ones, ends, columns = packed
     height, rows_a = len(starts_a) - 1, np.empty(len(ones_a), np.uint32)
     for k in range(len(ones_a)):
         rows_a[k] = rows[ones_a[k]]
