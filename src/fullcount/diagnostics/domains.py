@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import betainc
 
 from fullcount.arrays import Flags, Floats, Integers
-from fullcount.models.cells import patterns
+from fullcount.models.patterns import patterns
 from fullcount.models.rows import sums_by
 from fullcount.tables.prepared import Survey
 

@@ -12,11 +12,11 @@ from scipy.special import expit
 
 from fullcount.arrays import Floats
 from fullcount.models.blocks import Block
-from fullcount.models.cells import patterns
 from fullcount.models.design import Design
 from fullcount.models.factor import factorise
 from fullcount.models.loss import conditional_predictor
 from fullcount.models.model import Model
+from fullcount.models.patterns import patterns
 from fullcount.models.rows import Rows, sums_by
 
 

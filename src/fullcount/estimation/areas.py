@@ -12,7 +12,7 @@ from fullcount.arrays import Floats
 from fullcount.estimation.intervals import ratio
 from fullcount.estimation.replicates import Bootstrap
 from fullcount.estimation.residuals import Residuals
-from fullcount.models.cells import patterns
+from fullcount.models.patterns import patterns
 from fullcount.models.rows import sums_by
 
 LARGEST_VARIANCE = 4.0

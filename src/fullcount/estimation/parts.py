@@ -19,7 +19,7 @@ from fullcount.estimation.residuals import (
     place_rows,
 )
 from fullcount.estimation.scoring import Coverage
-from fullcount.models.cells import patterns
+from fullcount.models.patterns import patterns
 from fullcount.models.rows import sums_by
 from fullcount.tables.prepared import Survey
 

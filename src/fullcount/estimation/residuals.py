@@ -11,9 +11,9 @@ from scipy.special import expit
 from fullcount.arrays import Floats, Integers
 from fullcount.estimation.composite import Composite
 from fullcount.models import variables
-from fullcount.models.cells import patterns
 from fullcount.models.design import Design
 from fullcount.models.model import Model
+from fullcount.models.patterns import patterns
 from fullcount.models.rows import Rows, effective_weights, sums_by
 from fullcount.selection.sample import Sample
 from fullcount.tables.prepared import Survey

@@ -13,7 +13,7 @@ import pandas as pd
 from fullcount.accuracy.matrices import ratio
 from fullcount.arrays import Floats, Integers
 from fullcount.errors import DataError, ParameterError
-from fullcount.models.cells import patterns
+from fullcount.models.patterns import patterns
 from fullcount.models.variables import column_of
 from fullcount.proxy.distances import Distribution, aligned
 from fullcount.seeds import DEFAULT_SEED, stream

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fullcount.arrays import Floats, Integers
-from fullcount.models.cells import patterns
+from fullcount.models.patterns import patterns
 from fullcount.models.regression import fit
 from fullcount.proxy.added import PERMUTATIONS, AddedValue, Units
 from fullcount.proxy.distances import bands, hellinger
