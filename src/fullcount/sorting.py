@@ -11,6 +11,7 @@ def stable_order(keys: Integers | Floats) -> Integers:
     NumPy sorts values many times faster than it sorts their positions, so each position is put
     into the low bits of its key. The bits of a float that is not negative rise with its value.
     """
+    assert keys.min(initial=0) >= 0
     if keys.dtype.kind == "f":
         keys = np.abs(keys, dtype=np.float64).view(np.uint64)
     bits = len(keys).bit_length()

@@ -50,6 +50,31 @@ def test_the_fit_is_that_of_statsmodels(starts, seed, formula):
     np.testing.assert_allclose(model.predict(frame), expected.fittedvalues, atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(("terms", "aliased"), [("b + x + x3", ["x3"]), ("u + v + t + x", None)])
+def test_neither_the_sample_nor_the_rows_order_says_which_column_is_aliased(
+    starts, monkeypatch, seed, terms, aliased
+):
+    frame = survey(seed).eval("x3 = 3 * x + 1").assign(u=lambda f: f.index % 7, v=lambda f: f.x**2)
+    frame, formula = frame.eval("t = u + v"), f"y ~ {terms}"
+    fits = [fc.fit(frame, formula), fc.fit(frame.sample(frac=1, random_state=seed), formula)]
+    monkeypatch.setattr(logistic, "SAMPLED_ROWS", ROWS)
+    flat = fc.fit(frame, formula).coefficients["estimate"]
+    assert starts == [True, True, False]
+    assert flat.isna().sum() == 1 and aliased in (None, list(flat.index[flat.isna()]))
+    for model in fits:
+        np.testing.assert_allclose(model.coefficients["estimate"], flat, atol=1e-5)
+
+
+def test_a_column_that_stands_out_only_where_the_outcome_is_nearly_sure_is_kept(starts):
+    random = np.random.default_rng(0)
+    a, (x, z) = random.integers(2, size=ROWS), random.normal(size=(2, ROWS))
+    y = (random.random(ROWS) < expit(4.5 * a + 0.3 * x)) * 1
+    frame = pd.DataFrame({"a": a, "x": x, "near": x + 7e-5 * z * a, "y": y})
+    assert fc.fit(frame, "y ~ a + x + near").rank == 4
+    assert starts == [True]
+
+
 def test_a_start_that_makes_a_row_certain_is_refused(starts):
     frame = survey(0)
     frame.loc[[1, 2], ["x", "y"]] = [40, 1]

@@ -14,6 +14,7 @@ from fullcount.models.compiling import compiled
 from fullcount.models.vector_kernels import dot
 
 RANK_TOLERANCE = 1e-9
+CLEAR = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,17 +96,29 @@ def factorise(matrix: Floats, tiers: Sequence[int] = (), scale: Floats | None = 
     entry) is left after the kept columns are taken out.
     """
     scale = matrix.diagonal() if scale is None else scale
-    occupied = np.flatnonzero((scale > 0) & (matrix.diagonal() > RANK_TOLERANCE * scale))
-    try:
-        factor = _cholesky(matrix, occupied)
-        if np.all(factor.lower.diagonal() ** 2 > 1e4 * RANK_TOLERANCE * scale[factor.kept]):
-            return factor
-    except np.linalg.LinAlgError:
-        pass
-    part, unit = _part(matrix, occupied), np.sqrt(scale[occupied])
+    if factor := clear_factor(matrix, scale):
+        return factor
+    occupied = _occupied(matrix, scale)
+    # Later columns shrink a little, so that their order breaks ties and rounding does not.
+    unit = np.sqrt(scale[occupied]) * (1 + 1e-10 * np.arange(len(occupied)))
+    part = _part(matrix, occupied)
     ends = np.searchsorted(occupied, [*tiers, len(matrix)])
     kept, lower = _pivoted(part / unit / unit[:, None], np.unique(ends))
     return Factor(len(matrix), occupied[kept], lower * unit[kept, None])
+
+
+def clear_factor(matrix: Floats, scale: Floats) -> Factor | None:
+    """The factor, if each column is empty or else `CLEAR` times too distinct to be aliased."""
+    try:
+        factor = _cholesky(matrix, _occupied(matrix, scale))
+    except np.linalg.LinAlgError:
+        return None
+    left = factor.lower.diagonal() ** 2
+    return factor if np.all(left > CLEAR * RANK_TOLERANCE * scale[factor.kept]) else None
+
+
+def _occupied(matrix: Floats, scale: Floats) -> Integers:
+    return np.flatnonzero((scale > 0) & (matrix.diagonal() > RANK_TOLERANCE * scale))
 
 
 def remainder(own: Floats, explained: Floats, tiers: Sequence[int] = ()) -> Factor:

@@ -8,7 +8,7 @@ import numpy as np
 from fullcount.arrays import Floats
 from fullcount.models import kernels
 from fullcount.models.design import Design
-from fullcount.models.factor import Factor, factorise
+from fullcount.models.factor import CLEAR, Factor, clear_factor, factorise
 from fullcount.models.layout import Layout
 from fullcount.models.optimiser import Point, Solve, maximise
 from fullcount.models.rows import Rows
@@ -165,11 +165,14 @@ def fit_logistic(design: Design, start: Fit | None = None) -> Fit:
 
 
 def climb(design: Design, start: Fit | None = None) -> Summit:
-    likelihood = LogisticLikelihood(design)
-    if start is None:
-        point = _from_sample(likelihood) or likelihood.at(_flat(design.rows, design.layout))
-    else:
-        point = likelihood.at(start.start_for(design.layout))
+    rows, layout, likelihood = design.rows, design.layout, LogisticLikelihood(design)
+    if start is None and (point := _from_sample(likelihood)):
+        information = design.gram(point.variance)
+        factor = clear_factor(information, information.diagonal())
+        if factor is None:  # the sample must have no say in which columns are aliased
+            factor = factorise(design.gram(rows.weights), layout.tiers()).renewed(information)
+        return _begin(likelihood, point, information, factor)
+    point = likelihood.at(_flat(rows, layout) if start is None else start.start_for(layout))
     return _begin(likelihood, point, design.gram(point.variance))
 
 
@@ -180,7 +183,7 @@ def _flat(rows: Rows, layout: Layout) -> Floats:
 def _from_sample(likelihood: LogisticLikelihood) -> Point | None:
     """Start from the main effects in a sample of the rows. It saves the dearest steps, the first.
 
-    A start that makes some row all but certain is refused, for the rank is judged at its weights.
+    It is refused if the rows' variances are so uneven that a clear rank might differ without them.
     """
     rows, layout = likelihood.design.rows, likelihood.design.layout
     if len(rows) < 8 * SAMPLED_ROWS:
@@ -195,12 +198,14 @@ def _from_sample(likelihood: LogisticLikelihood) -> Point | None:
     beta = np.zeros(layout.size)
     beta[: main.size] = maximise(rough, point, rough.curvature(point), noise / 2).point.parameters
     point = likelihood.at(beta)
-    return point if np.all(point.variance >= 1e-6 * rows.weights) else None
+    return point if np.all(point.variance >= rows.weights * (0.25 / CLEAR)) else None
 
 
-def _begin(likelihood: LogisticLikelihood, point: Point, information: Floats) -> Summit:
+def _begin(
+    likelihood: LogisticLikelihood, point: Point, information: Floats, factor: Factor | None = None
+) -> Summit:
     """Find the rank, and climb from the same predictor with no weight on an aliased column."""
-    factor = factorise(information, likelihood.design.layout.tiers())
+    factor = factor or factorise(information, likelihood.design.layout.tiers())
     if point.parameters[factor.aliased].any():
         point = likelihood.at(factor.solve(information @ point.parameters))
     return _climb(likelihood, point, factor)

@@ -20,7 +20,7 @@ _SORTED_ROWS = 2**20  # up to here, even a table of every row is quick enough
 def patterns(columns: Columns) -> tuple[Integers, Integers]:
     """Number the distinct rows in order of appearance: each row's number, each number's row.
 
-    It is quicker if the first column is sorted, as the areas are.
+    Whole numbers must not be negative. It is quicker if the first column is sorted.
     """
     key, lead = row_keys(columns), columns[0]
     cuts, count = [0, len(key)], 0
@@ -65,7 +65,7 @@ def _numbered(values: NDArray[Any]) -> tuple[Integers, int]:
     """
     some = values[:: 1 + len(values) // _HASHED_ROWS]
     if len(values) <= _SORTED_ROWS or len(pd.unique(some)) < 0.98 * len(some):
-        numbers, distinct = pd.factorize(values)
+        numbers, distinct = pd.factorize(values, use_na_sentinel=False)
         return numbers, len(distinct)
     if values.dtype.kind == "f":  # adding zero turns -0 into 0
         values = np.add(values, 0.0, dtype=np.float64).view(np.uint64)
