@@ -2,8 +2,8 @@
 
 Small is 2,000 rows. National is as below, and `tenfold` has ten times the rows.
 
-    select, lasso, estimate,   755,000 respondents, 331 areas, 50 replicates and a census of
-      check, report            6 million, so that the tenfold census has 60 million
+    select, same-model, lasso, 755,000 respondents, 331 areas, 50 replicates and a census of
+      estimate, check, report  6 million, so that the tenfold census has 60 million
     impute-*                   a register of a million, a survey of 31,200, one method
     accuracy                   6 million records in 8 classes and 331 areas, 5% labelled
     augment                    75,500 respondents, and as many reports
@@ -11,9 +11,10 @@ Small is 2,000 rows. National is as below, and `tenfold` has ten times the rows.
     shape-*                    stages 1 to 6 on 755,000 rows
     public-*                   stages 1 to 6 on a real data set, whatever the size
 
-`select` leaves out the LASSO, and `lasso` adds it to that run. `estimate` and `report` start from
-two selected branches. Every other run has an empty workspace. The line below a run gives the wall
-time of its steps, among them the checkpoints and the writing of the report.
+`select` leaves out the LASSO, and `lasso` adds it to that run. `same-model` is `select` with
+its terms held fixed, which shows how each stage grows with the rows alone. `estimate` and `report`
+start from two selected branches. Every other run has an empty workspace. The line below a run gives
+the wall time of its steps, among them the checkpoints and the writing of the report.
 
 By default one job of each command goes through every interface, and the rest through the command
 line; tenfold is through the command line alone, without the shapes. --full crosses everything.
@@ -65,6 +66,7 @@ class Job:
 
 JOBS = {
     "select": Job("select", "country", "no-lasso"),
+    "same-model": Job("select", "country", "same-model"),
     "lasso": Job("select", "country", "person-undercoverage"),
     "estimate": Job("estimate", "country", "estimate"),
     "check": Job("check", "country", "person-undercoverage"),

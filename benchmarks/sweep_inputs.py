@@ -84,6 +84,15 @@ def save(folder, name, parameters):
     (folder / f"{name}.yaml").write_text(yaml.safe_dump(parameters))
 
 
+def same_model(parameters):
+    """Every variable and no pair, whatever the survey's size, so that only the rows grow."""
+    return parameters | {
+        "main_effects": parameters["main_effects"] | {"screen": 1, "stay": 1},
+        "interactions": {"pairs": "none", "triples": "none"},
+        "routes": {"lasso": False},
+    }
+
+
 def country(rows, folder):
     """A survey of `rows`, a census eight times as large, and the branches for `estimate`."""
     areas = min(331, rows // 500)
@@ -92,6 +101,7 @@ def country(rows, folder):
         save(folder, name, yaml.safe_load((folder / f"{name}.yaml").read_text()) | REPLICATES)
     under = yaml.safe_load((folder / "person-undercoverage.yaml").read_text())
     save(folder, "no-lasso", under | {"routes": {"lasso": False}})
+    save(folder, "same-model", same_model(under))
     brief = "--set=interactions.triples=none", "--set=cross_validation={folds: 2, grid: [0.001]}"
     for name, pairs in (("person-undercoverage", PAIRS), ("overcoverage", [])):
         words = [*FULLCOUNT, "select", f"{name}.yaml", "--stages=1-5", "--workspace=branches"]
