@@ -11,6 +11,7 @@ from fullcount.models.vector_kernels import LANES, STRIP, product, scaled, total
 
 NO_LINES = np.zeros((0, 0)), np.zeros(0, dtype=np.int64)
 TABLE_CELLS = 2**22
+PAIRED_CELLS = 2**18  # up to here, two partners share a table and a pass over the rows
 DENSE_STRIP = 1032  # not a power of two, so that its lines do not compete for places in the cache
 
 Four = tuple[float, float, float, float]
@@ -114,8 +115,12 @@ def cross_blocks(
     height, rows_a = len(starts_a) - 1, np.empty(len(ones_a), np.uint32)
     for k in range(len(ones_a)):
         rows_a[k] = rows[ones_a[k]]
-    for b in partners:
-        starts_b = starts[offsets[b] : offsets[b + 1] + 1]
+    place = 0
+    while place < len(partners):
+        b = partners[place]
+        end = b + 1 + _pairs_up(partners, place, own, slopes, offsets, height, len(w))
+        place += end - b
+        starts_b = starts[offsets[b] : offsets[end] + 1]
         width, lines = len(starts_b) - 1, np.empty(len(lines_a) + slopes.shape[1], np.int64)
         for k in range(len(lines)):
             lines[k] = lines_a[k] if k < len(lines_a) else slopes[b, k - len(lines_a)]
@@ -126,15 +131,37 @@ def cross_blocks(
             table = tabulate(cells[b], width, w, values, lines)
             cross_by_cells(table, starts_a, rows_a, starts_b, ones, out)
         elif height * width <= min(2 * len(w), TABLE_CELLS):
-            cross_by_table(
-                cells_a, starts_a, ones_a, rows, cells[b], starts_b, ones, w, values, lines, out
-            )
+            split = offsets[b + 1] - offsets[b]
+            table = _joint_table(cells_a, height, cells[b:end], split, width, w, values, lines)
+            cross_by_table(table, starts_a, ones_a, rows, starts_b, ones, out)
         else:
             cross_by_rows(
                 cells_a, starts_a, rows_a, cells[b], starts_b, ones, w, values, lines, out
             )
         if own >= 0 and b != own:
-            mirror(rows, columns[ends[b] : ends[b + 1]], out)
+            mirror(rows, columns[ends[b] : ends[end]], out)
+
+
+@compiled
+def _pairs_up(
+    partners: Integers,
+    place: int,
+    own: int,
+    slopes: Integers,
+    offsets: Integers,
+    height: int,
+    rows: int,
+) -> bool:
+    """Whether the next partner is this one's neighbour, and both can be in one joint table."""
+    b = partners[place]
+    if place + 1 == len(partners) or partners[place + 1] != b + 1 or b <= own <= b + 1:
+        return False
+    for k in range(slopes.shape[1]):
+        if slopes[b, k] != slopes[b + 1, k]:
+            return False
+    first, second = offsets[b + 1] - offsets[b], offsets[b + 2] - offsets[b + 1]
+    fits = height * (first + second) <= min(2 * rows, PAIRED_CELLS)
+    return bool(fits and min(height, first, second) > 1)
 
 
 @compiled
@@ -164,29 +191,48 @@ def cross_by_cells(
 
 
 @compiled
-def cross_by_table(
+def _joint_table(
     cells_a: Integers,
-    starts_a: Integers,
-    columns_a: Integers,
-    rows: Integers,
+    height: int,
     cells_b: Integers,
-    starts_b: Integers,
-    columns_b: Integers,
+    split: int,
+    width: int,
     w: Floats,
     values: Floats,
     lines: Integers,
+) -> Floats:
+    """The weights by one block's cells and those of one or two others, side by side at `split`."""
+    table, stride, room = np.zeros(height * width), np.uint64(width), np.empty(STRIP)
+    beside = table[split:]
+    for low in range(0, len(w), STRIP):
+        amounts = scaled(w, values, lines, low, room)
+        a, b, c = cells_a[low:], cells_b[0, low:], cells_b[-1, low:]
+        if len(cells_b) == 1:
+            for i in range(len(amounts)):
+                table[np.uint64(a[i]) * stride + np.uint64(b[i])] += amounts[i]
+            continue
+        for i in range(len(amounts)):
+            line, amount = np.uint64(a[i]) * stride, amounts[i]
+            table[line + np.uint64(b[i])] += amount
+            beside[line + np.uint64(c[i])] += amount
+    return table
+
+
+@compiled
+def cross_by_table(
+    table: Floats,
+    starts_a: Integers,
+    columns_a: Integers,
+    rows: Integers,
+    starts_b: Integers,
+    columns_b: Integers,
     out: Floats,
 ) -> None:
-    """Add A'WB to `rows` of `out`: tabulate by both blocks' cells, then sum into columns.
+    """Add A'WB to `rows` of `out`, given the weights by both sides' cells.
 
     Cell c of a block has ones in `columns[starts[c]:starts[c + 1]]`.
     """
     height, width = len(starts_a) - 1, len(starts_b) - 1
-    table, stride, room = np.zeros(height * width), np.uint64(width), np.empty(STRIP)
-    for low in range(0, len(w), STRIP):
-        amounts, a, b = scaled(w, values, lines, low, room), cells_a[low:], cells_b[low:]
-        for i in range(len(amounts)):
-            table[np.uint64(a[i]) * stride + np.uint64(b[i])] += amounts[i]
     half = np.zeros((len(rows), width))
     for cell in range(height):
         line = table[cell * width : (cell + 1) * width]

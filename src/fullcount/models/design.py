@@ -123,8 +123,12 @@ class Design:
             rows, own = (places[block], -1) if places else (block.columns, numbers[block])
             packing.cross(block, rows, others, weights, out, own)
 
-        runs = self.rows.runs
-        self.rows.each(fill, [(a, b[at]) for a, b in partners.items() for at in runs(len(b))])
+        jobs = [
+            (block, others[2 * at.start : 2 * at.stop])  # two can share a pass over the rows
+            for block, others in partners.items()
+            for at in self.rows.runs((len(others) + 1) // 2)
+        ]
+        self.rows.each(fill, jobs)
 
     def _dense(self, batch: list[Block], others: list[Block], weights: Floats) -> Floats:
         """Purely continuous blocks times W times small ones, of which any such come last."""

@@ -223,7 +223,9 @@ def number_cells(
     codes: Integers, lines: Integers, bases: Integers, copies: int, out: Integers
 ) -> None:
     """Read lines of `codes` as digits, after a first digit that the rows take in turn."""
-    turns = (np.arange(STRIP) % copies).astype(np.uint16)
+    turns = np.empty(min(STRIP, len(out)), np.uint16)
+    for i in range(len(turns)):
+        turns[i] = i % copies
     for low in range(0, len(out), STRIP):
         cells = out[low : low + STRIP]
         for i in range(len(cells)):
