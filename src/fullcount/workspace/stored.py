@@ -107,7 +107,8 @@ class Stored(Generic[Result]):
 
 def _size(value: Any) -> int:
     if isinstance(value, pd.DataFrame):
-        return int(value.memory_usage().sum())
+        # Asking each column takes longer than reading a small table.
+        return 16 * value.size if value.size < 100_000 else int(value.memory_usage().sum())
     if isinstance(value, np.ndarray):
         return value.nbytes
     if dataclasses.is_dataclass(value):
