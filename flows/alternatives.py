@@ -9,7 +9,7 @@ from prefect import tags
 from fullcount.errors import DataError, InputError
 from fullcount.flows import server
 from fullcount.flows.select import select
-from fullcount.models.rehearsal import rehearse
+from fullcount.models.rehearsal import rehearsing
 from fullcount.params.selection import Selection
 from fullcount.reports.comparison import write_comparison
 from fullcount.workspace.branches import Branch, check_name
@@ -31,8 +31,8 @@ def select_alternatives(
     home, branch = Workspace.create(workspace), branch or parameters.exercise
     for name in alternatives:
         check_name(home, f"{branch}.{name}")
-    rehearse(server.starting)
-    made, faults = [select(parameters, workspace, branch, parent, stages)], []
+    with rehearsing(server.starting):
+        made, faults = [select(parameters, workspace, branch, parent, stages)], []
     for number, (name, changed) in enumerate(alternatives.items(), start=1):
         log.info("Alternative %d of %d: %s", number, len(alternatives), name)
         try:

@@ -22,6 +22,7 @@ _AHEAD = (
     "fullcount.flows.accuracy",
     "fullcount.flows.augment",
     "great_expectations",
+    "numba",
     "fullcount.reports.drawing",
 )
 

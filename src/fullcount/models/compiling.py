@@ -1,18 +1,49 @@
 """The decorators that compile a loop with numba, and keep it between runs."""
 
+import threading
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from zlib import crc32
-
-import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 SHARED = "vector_kernels"  # the one module whose kernels may be called by those of others
 
 _HERE = Path(__file__)
-_VERSION = crc32(_HERE.read_bytes() + _HERE.with_stem(SHARED).read_bytes())
+_handing_over = threading.Lock()
+
+
+class Kernel:
+    """Stands for numba's dispatcher, so that a run that fits nothing does not import numba.
+
+    Other kernels can call it, since numba finds the dispatcher's type among its attributes.
+    """
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self.py_func, self._options = function, options
+        self._dispatcher: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._dispatcher or self._handed_over())(*arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # asked by whatever inspects or copies a module's contents
+            raise AttributeError(name)
+        return getattr(self._handed_over(), name)
+
+    def is_stored(self) -> bool:
+        """Whether numba's cache has a file for it."""
+        return any(Path(self.stats.cache_path).glob(f"*.{self.py_func.__qualname__}-*"))
+
+    def _handed_over(self) -> Any:
+        with _handing_over:
+            if self._dispatcher is None:
+                import numba
+
+                self._dispatcher = numba.njit(**self._options)(self.py_func)
+        return self._dispatcher
 
 
 def compiled(function: Function) -> Function:
@@ -24,7 +55,17 @@ def summing(function: Function) -> Function:
     return _cached(function, fastmath={"reassoc", "contract"})
 
 
+def inlined(function: Function) -> Function:
+    """Compile a step as part of each kernel that calls it."""
+    return cast(Function, Kernel(function, inline="always"))
+
+
 def _cached(function: Function, **options: Any) -> Function:
-    """numba checks only a function's own file, so its name says what else it was compiled from."""
-    function.__qualname__ += f"_{_VERSION:08x}"
-    return cast(Function, numba.njit(nogil=True, cache=True, **options)(function))
+    """Its name says what it was compiled from, so no file of other source can stand in for it."""
+    function.__qualname__ += f"_{_version(Path(function.__code__.co_filename)):08x}"
+    return cast(Function, Kernel(function, nogil=True, cache=True, **options))
+
+
+@cache
+def _version(file: Path) -> int:
+    return crc32(b"".join(one.read_bytes() for one in (file, _HERE, _HERE.with_stem(SHARED))))

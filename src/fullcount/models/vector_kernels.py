@@ -2,11 +2,10 @@
 
 from math import factorial
 
-import numba
 import numpy as np
 
 from fullcount.arrays import Floats, Integers
-from fullcount.models.compiling import compiled, summing
+from fullcount.models.compiling import compiled, inlined, summing
 
 STRIP = 4096  # rows handled at a time, so that their working arrays stay in the cache
 LANES = 4
@@ -32,7 +31,7 @@ def dot(a: Floats, b: Floats) -> float:
     return result
 
 
-@numba.njit(inline="always")
+@inlined
 def _series(pairs: Floats, x: float) -> float:
     even, odd = 0.0, 0.0
     for term in range(len(pairs)):
