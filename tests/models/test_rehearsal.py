@@ -53,5 +53,10 @@ def test_a_real_fit_needs_no_kernel_that_the_rehearsal_left_out():
     passes(PROGRAM, FULLCOUNT_WORKERS="1")
 
 
+def test_a_rehearsal_runs_with_the_compiler_switched_off():
+    program = "from fullcount.models.rehearsal import *\nwith rehearsing(lambda: True): pass"
+    passes(program, FULLCOUNT_WORKERS="2", NUMBA_DISABLE_JIT="1")
+
+
 def test_a_helper_compiles_only_the_first_time_and_ends_with_the_block(tmp_path):
     passes(HELPED, FULLCOUNT_WORKERS="2", NUMBA_CACHE_DIR=str(tmp_path))

@@ -34,7 +34,9 @@ class Kernel:
         return getattr(self._handed_over(), name)
 
     def is_stored(self) -> bool:
-        """Whether numba's cache has a file for it."""
+        """Whether numba's cache has a file for it, or needs none."""
+        if self._handed_over() is self.py_func:  # under NUMBA_DISABLE_JIT
+            return True
         return any(Path(self.stats.cache_path).glob(f"*.{self.py_func.__qualname__}-*"))
 
     def _handed_over(self) -> Any:
