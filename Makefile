@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
 
@@ -7,8 +8,11 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 install: .venv/installed
 	@$(BIN)/python -m compileall -q src/fullcount flows tasks params data_contracts
 
-.venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet uv; }
+.venv/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear .venv
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
 	$(INSTALL) -e '.[test,lint]'
 	touch $@
 
@@ -39,5 +43,5 @@ sweep: install
 	$(BIN)/python benchmarks/sweep.py $(SWEEP)
 
 lock: install
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+	$(BIN)/uv pip compile --quiet --universal --upgrade --python-version $(VERSION) --all-extras \
 		--no-header --no-annotate pyproject.toml -o constraints.txt

@@ -26,7 +26,7 @@ def run(
     parent: str | None = None,
     overrides: Sequence[str] = (),
     stages: str = "1-8",
-) -> "OpenBranch":
+) -> "OpenBranch":  # noqa: UP037  (unquoted, `inspect.signature` would look the name up)
     """Run the command that the file's keys belong to, and open the branch that it makes.
 
     `parent` and `overrides` are `--from` and `--set`. Only a selection has `stages`.

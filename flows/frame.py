@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Generic, ParamSpec, Self, TypeVar, cast
+from typing import Any, Self, cast
 from uuid import UUID
 
 import pandas as pd
@@ -44,9 +44,6 @@ from fullcount.workspace.store import Outcome, changed_input, digest_ahead, map_
 from fullcount.workspace.stored import Stored
 from fullcount.workspace.withheld import guarded
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
 _FORM_HELP = {
     "parameters": "What a parameter file holds. A relative path starts from the served folder.",
     "workspace": "The folder of results. Stages that it already holds are reused.",
@@ -56,7 +53,7 @@ _FORM_HELP = {
 }
 
 
-class ServedFlow(Flow[Arguments, Result]):
+class ServedFlow[**Arguments, Result](Flow[Arguments, Result]):
     """A Prefect flow that finds or starts its server when it is called from Python."""
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:  # type: ignore[override]
@@ -68,7 +65,9 @@ class ServedFlow(Flow[Arguments, Result]):
         return dict(to_jsonable_python(parameters, fallback=lambda x: f"<{type(x).__name__}>"))
 
 
-def flow(function: Callable[Arguments, Result]) -> ServedFlow[Arguments, Result]:
+def flow[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> ServedFlow[Arguments, Result]:
     """Make a flow whose failures quote no record. Their text goes to its `workspace` argument."""
     name = function.__name__.replace("_", "-")
 
@@ -89,7 +88,7 @@ def flow(function: Callable[Arguments, Result]) -> ServedFlow[Arguments, Result]
 
 
 @dataclass(frozen=True)
-class Pending(Generic[Result]):
+class Pending[Result]:
     """A submitted stage. Pass it to another stage as it is, or wait for its `result()`."""
 
     result: Callable[[], Stored[Result]]
@@ -154,7 +153,7 @@ class Run:
     ) -> None:
         self._exits.__exit__(kind, fault, trace)
 
-    def stage(
+    def stage[Result](
         self,
         name: str,
         function: Callable[..., Result],
@@ -166,7 +165,7 @@ class Run:
         outcome = run_task_sync(stage, **self._task(name, function, report, arguments))
         return self._record(name, cast(Outcome[Result], outcome))
 
-    def submit(
+    def submit[Result](
         self,
         name: str,
         function: Callable[..., Result],
@@ -179,7 +178,7 @@ class Run:
         self._futures[name] = self._runner.submit(stage, **task)
         return Pending(lambda: self._wait(name))
 
-    def spread(
+    def spread[Result](
         self,
         stages: Mapping[str, Mapping[str, Any]],
         function: Callable[..., Result],
@@ -203,7 +202,7 @@ class Run:
                 raise
         return [self._wait(name) for name in stages]
 
-    def earlier(self, branch: Branch, stage: str, kind: type[Result]) -> Stored[Result]:
+    def earlier[Result](self, branch: Branch, stage: str, kind: type[Result]) -> Stored[Result]:
         """Refer to a result of another branch as it was stored, whatever the code is now.
 
         From here on, the run hides at least what that branch did.
@@ -309,7 +308,7 @@ class Run:
                 announce(name, self._outcomes[name])
         return self._outcomes[name].stored
 
-    def _record(self, name: str, outcome: Outcome[Result]) -> Stored[Result]:
+    def _record[Result](self, name: str, outcome: Outcome[Result]) -> Stored[Result]:
         for path, digest in outcome.inputs.items():
             if self._inputs.setdefault(path, digest) != digest:
                 raise changed_input(path)

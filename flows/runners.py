@@ -52,7 +52,7 @@ def _dask_runner(address: str, stack: ExitStack) -> TaskRunner[Any]:
         connected = stack.enter_context(
             PrefectDaskClient(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         )
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise ParameterError(
             f"`runner`: no Dask scheduler answers at {address}. Start it, or set `runner: threads`."
         ) from None

@@ -30,7 +30,7 @@ STAYING = "staying for guests"
 _PATIENCE_SECONDS = 90
 _GREETING_SECONDS = 3
 _lock = threading.RLock()
-_private: "PrivateServer | Guest | None" = None
+_private: PrivateServer | Guest | None = None
 
 
 def prefect_home() -> Path:
@@ -86,7 +86,7 @@ class Guest:
         self._line, self._address, self.password = line, address, password
 
     @classmethod
-    def admitted(cls, home: Path) -> "Guest | None":
+    def admitted(cls, home: Path) -> Guest | None:
         """Knock, and return None if no server answers."""
         if not hasattr(socket, "AF_UNIX"):
             return None

@@ -128,7 +128,7 @@ async def _hosting(application: Application, door: Path) -> AsyncIterator[None]:
 
     try:
         entrance = await asyncio.start_unix_server(host, door, start_serving=False)
-    except (AttributeError, OSError):  # Windows, or a path too long for a socket
+    except AttributeError, OSError:  # Windows, or a path too long for a socket
         yield
         return
     await entrance.start_serving()

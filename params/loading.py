@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -25,7 +25,6 @@ MAX_FILE_BYTES = 2**20
 MAX_VALUES = 200_000
 MAX_FAULTS_SHOWN = 10
 
-Model = TypeVar("Model", bound=BaseModel)
 Key = tuple[str | int, ...]
 
 _DEFAULT = object()
@@ -38,7 +37,7 @@ class _Unquoted:
     text: str
 
 
-def load_parameters(
+def load_parameters[Model: BaseModel](
     model: type[Model],
     file: Path | None,
     overrides: Sequence[str | Mapping[str, Any]] = (),

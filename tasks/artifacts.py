@@ -12,7 +12,7 @@ from prefect.artifacts import create_markdown_artifact
 from fullcount.reports.blocks import Block
 from fullcount.reports.markdown import render_markdown
 
-_sender: ContextVar["Sender"] = ContextVar("sender")
+_sender: ContextVar[Sender] = ContextVar("sender")
 
 
 class Sender:

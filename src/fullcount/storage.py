@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,8 +26,6 @@ from fullcount.errors import StorageError
 from fullcount.formats import FORMAT_VERSION, check_format, upgraded
 
 INDEX = "result.json"
-
-Result = TypeVar("Result")
 
 
 def write(result: object, folder: Path) -> None:
@@ -67,7 +65,7 @@ def write(result: object, folder: Path) -> None:
     (folder / INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
 
 
-def read(kind: type[Result], folder: Path) -> Result:
+def read[Result](kind: type[Result], folder: Path) -> Result:
     """Read the result of type `kind` that `write` left in `folder`."""
     try:
         index = json.loads((folder / INDEX).read_text(encoding="utf-8"))

@@ -11,14 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from fullcount.errors import ParameterError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _blas_users: set[object] = set()
 _blas_limit = ExitStack()
@@ -26,9 +22,7 @@ _blas_limit = ExitStack()
 
 def cores() -> int:
     """Return the number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def workers() -> int:
@@ -96,7 +90,7 @@ def runs(count: int) -> list[slice]:
     return [slice(0, count)]
 
 
-def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def each[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `function` to the items. The caller works through them, helped while a core is idle.
 
     So calls may nest, and a busy machine pays nothing for handing work over.

@@ -125,7 +125,7 @@ def test_a_fit_has_the_same_bits_whether_its_pieces_run_together_or_apart(monkey
         with serial_blas():
             summit = climb(Design(rows, layout))
         found.append([summit.design.predictor(summit.fit.beta), summit.information])
-    assert all(map(np.array_equal, *found))
+    assert all(map(np.array_equal, *found, strict=True))
 
 
 @pytest.mark.parametrize("terms", [[("g",), ("a",), ("x",)], [("g", "b"), ("g", "x"), ("a", "b")]])

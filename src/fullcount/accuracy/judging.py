@@ -36,12 +36,12 @@ class Truth:
     assessed: Flags
     constrained: Flags
 
-    def where(self, keep: Flags, other: "Truth") -> "Truth":
+    def where(self, keep: Flags, other: Truth) -> Truth:
         return Truth(
             *(np.where(keep, *two) for two in zip(_parts(self), _parts(other), strict=True))
         )
 
-    def periods(self, which: slice) -> "Truth":
+    def periods(self, which: slice) -> Truth:
         return Truth(*(part[..., which, :] for part in _parts(self)))
 
 

@@ -33,7 +33,7 @@ class Confusion:
     squares: Floats
     records: Floats
 
-    def __getitem__(self, domains: Any) -> "Confusion":
+    def __getitem__(self, domains: Any) -> Confusion:
         return Confusion(self.weights[domains], self.squares[domains], self.records[domains])
 
     @property
@@ -51,7 +51,7 @@ class Confusion:
         """The size of a simple random sample that would be as precise."""
         return ratio(self.weights.sum((-2, -1)) ** 2, self.squares.sum((-2, -1)), np.inf)
 
-    def padded(self) -> "Confusion":
+    def padded(self) -> Confusion:
         """Put 1/K of a record in each empty cell: an error not yet seen is not impossible."""
         weight = ratio(self.squares.sum((-2, -1)), self.weights.sum((-2, -1)), 0)[..., None, None]
         present = self.present
@@ -197,6 +197,6 @@ def probabilities(values: ArrayLike) -> Floats:
 def _numbers(values: Any, name: str) -> Floats:
     try:
         return np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass  # NumPy's message quotes the value, so it is not chained.
     raise DataError(f"The {name}: give a list or an array of numbers, in rows of equal length.")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -13,7 +13,6 @@ from fullcount.workspace.folder import DEFAULT_WORKSPACE, Workspace
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-Model = TypeVar("Model", bound="BaseModel")
 
 ParameterFile = Annotated[Path, Parameter(name="params", help="The parameter file (YAML).")]
 Overrides = Annotated[
@@ -53,7 +52,7 @@ class Answer:
     lines: Sequence[Any]
 
 
-def read_parameters(
+def read_parameters[Model: BaseModel](
     model: type[Model],
     file: Path | None,
     overrides: Sequence[str],

@@ -213,7 +213,7 @@ def _merges(texts: Sequence[str]) -> dict[str, list[list[str]]]:
 
 def _bench(
     workspace: Workspace, subject: str, branch: str | None
-) -> tuple["Workbench", str, dict[str, list[list[str]]]]:
+) -> tuple[Workbench, str, dict[str, list[list[str]]]]:
     """The workbench of the subject's branch, the term, and an entry's proposal."""
     from fullcount.workspace.opened import OpenBranch
 

@@ -68,11 +68,11 @@ class Patterns:
         return self.model.sigma**-2 if self.model.sigma else 0.0
 
     @cached_property
-    def products(self) -> "Products":
+    def products(self) -> Products:
         return Products(self, self.variance)
 
     @cached_property
-    def information(self) -> "Equations":
+    def information(self) -> Equations:
         """The fit's own information, in which the area effects are shrunk."""
         return Equations(self.products, self.precision)
 

@@ -29,7 +29,7 @@ class Composite:
     local: tuple[LocalModel, ...] = ()
 
     @classmethod
-    def of(cls, model: Model) -> "Composite":
+    def of(cls, model: Model) -> Composite:
         return cls(model, model.area.column if model.area else None)
 
     @property

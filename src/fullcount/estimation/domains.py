@@ -58,7 +58,7 @@ class Targets:
     before: Floats
 
     @classmethod
-    def of(cls, tally: Tally, benchmark: Benchmark, added: pd.DataFrame | None) -> "Targets":
+    def of(cls, tally: Tally, benchmark: Benchmark, added: pd.DataFrame | None) -> Targets:
         """`added` has estimates that join the cells afterwards, and count towards the targets."""
         domain = Domain(tally, benchmark.by)
         places = {tuple(cell): place for place, cell in enumerate(domain.labels.to_numpy())}

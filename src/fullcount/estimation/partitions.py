@@ -97,7 +97,7 @@ def _tally(
     dependence: float = 1.0,
 ) -> Tally:
     """An empty tally. The first four arguments and any `refits` have an entry for each side."""
-    sides = list(map(Coverage, composites, censuses, overcoverage, thresholds))
+    sides = list(map(Coverage, composites, censuses, overcoverage, thresholds, strict=True))
     crossed = [list(dict.fromkeys([*columns, *by])) for columns in [[], *domains]]
     if refits:
         return ReplicateTally(sides, refits, crossed, dependence)

@@ -93,7 +93,7 @@ class Residuals:
     units: list[Integers]
 
     @classmethod
-    def of(cls, composite: Composite, survey: Survey) -> "Residuals":
+    def of(cls, composite: Composite, survey: Survey) -> Residuals:
         model = composite.main
         sample = fitted_rows(model, survey, composite.weights, composite.area)
         rows, names = sample.rows, filter(None, [survey.design.cluster, survey.design.household])

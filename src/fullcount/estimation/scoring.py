@@ -157,6 +157,7 @@ def _refuse_new_cells(model: Model, design: Design, frame: pd.DataFrame, side: C
         columns = [model.variables[name].column for name in term if model.variables[name].levels]
         if columns:
             fault.details = cells = records[columns].drop_duplicates().sort_values(columns)
-            named = [", ".join(map(shown, columns, cell)) for cell in cells.values[:MAX_NAMED]]
+            first = cells.values[:MAX_NAMED]
+            named = [", ".join(map(shown, columns, cell, strict=True)) for cell in first]
             fault.args = (f"The census has new cells ({'; '.join(named)}). {fault}",)
         raise

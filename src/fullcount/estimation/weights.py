@@ -48,7 +48,7 @@ class WeightSums:
     large: int
 
     @classmethod
-    def of(cls, weights: Floats) -> "WeightSums":
+    def of(cls, weights: Floats) -> WeightSums:
         bins = np.clip(np.log(weights) * _BINS + (_REACH + 0.5), 0, 2 * _REACH)
         return cls(
             np.bincount(bins.astype(np.int64), minlength=2 * _REACH + 1),
@@ -58,7 +58,7 @@ class WeightSums:
             int(np.count_nonzero(weights > LARGE_WEIGHT)),
         )
 
-    def plus(self, other: "WeightSums") -> "WeightSums":
+    def plus(self, other: WeightSums) -> WeightSums:
         return WeightSums(
             self.counts + other.counts,
             self.powers + other.powers,

@@ -25,7 +25,7 @@ class Identified:
     text: pa.Array
     keys: Keys
 
-    def rows_in(self, other: "Identified") -> pa.Array:
+    def rows_in(self, other: Identified) -> pa.Array:
         """Each record's row in `other`, or null."""
         return pc.index_in(self.text, other.text)
 

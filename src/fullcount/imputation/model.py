@@ -66,7 +66,7 @@ class ImputationModel:
         storage.write(self, Path(folder))
 
     @classmethod
-    def load(cls, folder: str | Path) -> "ImputationModel":
+    def load(cls, folder: str | Path) -> ImputationModel:
         """Read a model that `save` or `fullcount impute` wrote."""
         return storage.read(cls, Path(folder))
 

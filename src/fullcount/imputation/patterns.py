@@ -65,16 +65,16 @@ class Counts:
         """The weighted share of each class."""
         return np.asarray(self.weight.sum(0) / self.weight.sum())
 
-    def where(self, keep: Any) -> "Counts":
+    def where(self, keep: Any) -> Counts:
         return Counts(self.patterns[keep], self.weight[keep], self.records[keep])
 
-    def recoded(self, codes: Integers) -> "Counts":
+    def recoded(self, codes: Integers) -> Counts:
         """Merge again, now that the patterns have these codes."""
         patterns, place = distinct(codes)
         sums = (add_up(place, values, len(patterns)) for values in (self.weight, self.records))
         return Counts(patterns, *sums)
 
-    def hold_out(self, seed: int) -> tuple["Counts", "Counts | None"]:
+    def hold_out(self, seed: int) -> tuple[Counts, Counts | None]:
         """Set a tenth of the records aside for early stopping, unless there are too few.
 
         The split depends on the records alone, so a bootstrap replicate gets the same one.

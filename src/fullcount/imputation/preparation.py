@@ -78,7 +78,8 @@ def prepare_records(
     account = {"register records": len(register.text), "survey records": len(home)}
     classes, answer, observed = _target(survey, register, home, target, variables, encoder, account)
     declared = LevelCoding(target, variables.get(target), survey.file.cells, MOST_CLASSES).declared
-    sizes = zip(classes, np.bincount(observed[observed >= 0], minlength=len(classes)), strict=True)
+    counts = np.bincount(observed[observed >= 0], minlength=len(classes))
+    sizes = zip(classes, counts.tolist(), strict=True)
     rare = [name for name, n in sizes if not may_name(n, name in declared, disclosure_threshold)]
     coverage = np.ones(len(observed))
     if data.coverage_weights:

@@ -135,7 +135,7 @@ def _climb(
             swept[latest, j] = np.log(max(trial.flat[at], 1e-100))
             moves[latest, j] = np.sqrt(wanted[at]) * (swept[latest, j] - logs[j])
         logs = _mixed(swept, moves, latest, min(count, len(swept)))
-    return result, gap <= LAST_CREEP * size.sum()
+    return result, bool(gap <= LAST_CREEP * size.sum())
 
 
 def fit_factors(

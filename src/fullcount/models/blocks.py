@@ -39,7 +39,7 @@ class Block:
     lines: tuple[int, ...] = ()
 
     @classmethod
-    def indicators(cls, codes: Integers, count: int) -> "Block":
+    def indicators(cls, codes: Integers, count: int) -> Block:
         """A block with one column for each code."""
         every = np.arange(count + 1, dtype=np.uint32)
         return cls((), codes, every, every[:-1], every[:-1])
@@ -70,7 +70,7 @@ class Block:
             weights = weights * self.values[line]
         return weights
 
-    def cross(self, other: "Block", weights: Floats) -> Floats:
+    def cross(self, other: Block, weights: Floats) -> Floats:
         """This block's columns times W times the other's, row by row."""
         out = np.zeros((len(self.columns), len(other.columns)))
         mine, theirs = ((one.cells, one.starts, one.ones) for one in (self, other))

@@ -4,10 +4,8 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from zlib import crc32
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 SHARED = "vector_kernels"  # the one module whose kernels may be called by those of others
 
@@ -48,21 +46,21 @@ class Kernel:
         return self._dispatcher
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     return _cached(function, error_model="numpy", fastmath={"contract"})
 
 
-def summing(function: Function) -> Function:
+def summing[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a loop whose sums may be taken in any fixed order, so that it can use vectors."""
     return _cached(function, fastmath={"reassoc", "contract"})
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a step as part of each kernel that calls it."""
     return cast(Function, Kernel(function, inline="always"))
 
 
-def _cached(function: Function, **options: Any) -> Function:
+def _cached[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Its name says what it was compiled from, so no file of other source can stand in for it."""
     function.__qualname__ += f"_{_version(Path(function.__code__.co_filename)):08x}"
     return cast(Function, Kernel(function, nogil=True, cache=True, **options))

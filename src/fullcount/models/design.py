@@ -77,7 +77,7 @@ class Design:
     def cross(self, others: Sequence[Block], weights: Floats) -> Floats:
         """The other blocks' columns, one block after another, times W X."""
         ends = np.cumsum([0, *(len(other.columns) for other in others)])
-        places = dict(zip(others, map(np.arange, ends, ends[1:]), strict=False))
+        places = dict(zip(others, map(np.arange, ends[:-1], ends[1:], strict=True), strict=True))
         assert len(places) == len(others)
         out = np.zeros((ends[-1], self.layout.size))
         wide, small, batches = _split(others)

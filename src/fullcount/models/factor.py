@@ -64,7 +64,7 @@ class Factor:
         null[self.aliased, np.arange(len(self.aliased))] = 1.0
         return null
 
-    def bordered(self, cross: Floats, own: Floats, places: Integers) -> "Factor | None":
+    def bordered(self, cross: Floats, own: Floats, places: Integers) -> Factor | None:
         """Extend to further columns, unless one of them depends on the others.
 
         `places` gives the position of each column, old and then further, in the larger matrix.
@@ -77,7 +77,7 @@ class Factor:
         lower = np.block([[self.lower, corner], [explained[rest.kept], rest.lower]])
         return Factor(len(places), places[np.append(self.kept, self.size + rest.kept)], lower)
 
-    def renewed(self, matrix: Floats) -> "Factor":
+    def renewed(self, matrix: Floats) -> Factor:
         """Factorise another matrix on the same columns, with a ridge if rounding demands one."""
         columns = np.sort(self.kept)
         for ridge in (0.0, 1e-13, 1e-10, 1e-7, 1e-4):

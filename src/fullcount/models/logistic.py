@@ -117,7 +117,7 @@ class Summit:
     information: Floats | None = None
 
     @classmethod
-    def of(cls, rows: Rows, fit: Fit) -> "Summit":
+    def of(cls, rows: Rows, fit: Fit) -> Summit:
         design = Design(rows, fit.layout)
         return cls(design, fit, LogisticLikelihood(design).at(fit.beta))
 
@@ -130,7 +130,7 @@ class Summit:
         cross[columns] = self.design.cross(design.blocks, variance)
         return design.totals(self.point.residual), design.gram(variance), cross
 
-    def toward(self, layout: Layout) -> "Summit":
+    def toward(self, layout: Layout) -> Summit:
         """Fit other terms to the same rows, reusing this fit's information where they nest."""
         rows, fit, old = self.design.rows, self.fit, self.fit.layout
         likelihood = LogisticLikelihood(Design(rows, layout))

@@ -59,7 +59,7 @@ class Model:
     design_weights: str | None = None
 
     @classmethod
-    def from_fit(cls, outcome: str, fit: Fit, area: Variable | None = None) -> "Model":
+    def from_fit(cls, outcome: str, fit: Fit, area: Variable | None = None) -> Model:
         used = {name for term in fit.terms for name in term}
         return cls(
             outcome,

@@ -13,7 +13,6 @@ from fullcount import threads
 from fullcount.arrays import Floats, Integers
 from fullcount.models.terms import Term
 from fullcount.models.variables import Variable
-from fullcount.threads import Item, Result
 
 PIECE = 2**17  # the most rows that one thread takes at a time
 FEW_ROWS = 100_000  # up to here, handing work to another thread costs more than it saves
@@ -80,7 +79,9 @@ class Rows:
         cuts = self.cuts
         self.each(lambda at: function(cuts[at.start : at.stop + 1], at), self.runs(len(cuts) - 1))
 
-    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def each[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
         """Map over threads, where there are enough rows."""
         if len(self) <= FEW_ROWS:
             return [function(item) for item in items]
@@ -100,7 +101,7 @@ class Rows:
         names = [name for name, one in self.variables.items() if bool(one.levels) == categorical]
         matrix: NDArray[Any] = np.empty((len(names), len(self)), dtype=kind)
         lines = list(zip(matrix, map(self.columns.__getitem__, names), strict=True))
-        self.each(lambda pair: np.copyto(*pair, casting="unsafe"), lines)
+        self.each(lambda pair: np.copyto(pair[0], pair[1], casting="unsafe"), lines)
         self.columns.update(zip(names, matrix, strict=True))  # so that the values are held once
         return names, matrix
 
@@ -109,7 +110,7 @@ class Rows:
         wanted = set(names)
         return tuple(name for name in self.variables if name in wanted)
 
-    def take(self, index: Integers) -> "Rows":
+    def take(self, index: Integers) -> Rows:
         """The rows at `index`, which must keep the areas in order."""
         taken = self.each(lambda values: values.take(index), list(self.columns.values()))
         return replace(
@@ -120,17 +121,17 @@ class Rows:
             areas=None if self.areas is None else self.areas.take(index),
         )
 
-    def recoded(self, variable: Variable, values: NDArray[Any]) -> "Rows":
+    def recoded(self, variable: Variable, values: NDArray[Any]) -> Rows:
         """These rows with one variable coded in another way."""
         variables, name = self.variables | {variable.name: variable}, variable.name
         return replace(self, variables=variables, columns=self.columns | {name: values})
 
-    def by_area(self, area: Variable, areas: Integers) -> tuple["Rows", Integers]:
+    def by_area(self, area: Variable, areas: Integers) -> tuple[Rows, Integers]:
         """These rows sorted by their areas, and the position from which each came."""
         order = np.argsort(areas, kind="stable")
         return replace(self, area=area, areas=areas).take(order), order
 
-    def only(self, names: Iterable[str], areas: bool = False) -> "Rows":
+    def only(self, names: Iterable[str], areas: bool = False) -> Rows:
         """The same rows with fewer variables, so that more of them are identical."""
         kept = self.term(names)
         rows = replace(

@@ -117,8 +117,8 @@ class Units:
                 f"R would need {shape[0]:,} by {shape[1]:,} cells, and the limit is "
                 f"{MOST_CELLS:,}. Group the variables more coarsely."
             )
-        table = np.bincount(kind * shape[1] + level, None, len(band) * shape[1])
-        table = table.reshape(-1, shape[1])
+        counts = np.bincount(kind * shape[1] + level, None, len(band) * shape[1])
+        table = counts.reshape(-1, shape[1])
         observed = np.zeros((2, *shape))
         for joint, mass in zip(observed, masses, strict=True):
             np.add.at(joint, band, mass[:, None] * table)

@@ -66,7 +66,7 @@ def coverage(sample: Sample, kept: Flags, rejected: Flags, plan: Plan) -> Covera
         try:
             formula = "matched ~ C(proxy)" if accepted.any() else "matched ~ 1"
             fits = compare_fits(frame[kept], formula, None, "area", max_steps=1_000)
-        except (SeparationError, ConvergenceError):
+        except SeparationError, ConvergenceError:
             fits = None
     return Coverage(match_rates, _added_value(sample, accepted, plan), fits, elsewhere)
 

@@ -63,7 +63,7 @@ class Calibrator:
         )
         return start * ratio(mass, before, 0)[self.cell], filled and worst < TOLERANCE
 
-    def with_mix(self, proxy: Integers, share: float) -> "Calibrator":
+    def with_mix(self, proxy: Integers, share: float) -> Calibrator:
         """Add a margin that gives the rows marked in `proxy` this share of the weight."""
         margins = [replace(m, stratum=np.repeat(m.stratum, 2)) for m in self.margins]
         cell, first = group_numbers([2 * self.cell + proxy], len(proxy))

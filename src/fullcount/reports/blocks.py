@@ -15,7 +15,7 @@ class Section:
     """A heading and what belongs under it. The outermost sections make the contents list."""
 
     title: str
-    blocks: Sequence["Block"]
+    blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Detail:
     """Blocks that stay folded away until the reader opens them."""
 
     title: str
-    blocks: Sequence["Block"]
+    blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)

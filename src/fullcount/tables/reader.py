@@ -151,7 +151,8 @@ class InputFile:
         pending: list[pa.Table] = []
         with self._reading():
             for arrays in self._source.read(positions, plain):
-                pending.append(pa.table(list(map(self._usable, arrays, names)), names=names))
+                usable = map(self._usable, arrays, names, strict=True)
+                pending.append(pa.table(list(usable), names=names))
                 if sum(map(len, pending)) >= formats.BATCH_ROWS:
                     yield _joined(pending)
                     pending = []
@@ -211,7 +212,7 @@ class InputFile:
         try:
             yield
             return
-        except (FullcountError, MemoryError):
+        except FullcountError, MemoryError:
             raise
         except Exception as fault:
             cause = f"cannot be read as this kind of file ({type(fault).__name__})"
@@ -238,7 +239,7 @@ def _ends_in_a_record(rows: Sequence[Sequence[str]]) -> bool:
             return True
         return bool(last) and last in above
 
-    return len(rows) > 2 and all(list(map(ordinary, *rows))[1:] or [False])
+    return len(rows) > 2 and all(list(map(ordinary, *rows, strict=False))[1:] or [False])
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

@@ -72,7 +72,7 @@ def _is_whole(workbook: Path) -> bool:
     try:
         with zipfile.ZipFile(workbook) as archive:
             return archive.testzip() is None
-    except (OSError, zipfile.BadZipFile, zlib.error):
+    except OSError, zipfile.BadZipFile, zlib.error:
         return False
 
 

@@ -132,7 +132,7 @@ def read_record(file: Path, name: str) -> dict[str, Any]:
     try:
         record: dict[str, Any] = json.loads(file.read_bytes())
         version = int(record.pop("format"))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except OSError, ValueError, KeyError, TypeError, AttributeError:
         raise DamagedError(
             f"{file} is damaged or cannot be read. Restore it, or run the branch again."
         ) from None

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -24,8 +24,6 @@ from fullcount.workspace.parts import read_table
 from fullcount.workspace.stored import Stored
 
 CELLS = "stage-4-census-cells"
-
-Result = TypeVar("Result")
 
 
 class OpenBranch:
@@ -78,11 +76,11 @@ class OpenBranch:
         cells = self._load(CELLS, CensusCells) if CELLS in self.record.stages else None
         return Workbench(survey, effects, cells, parameters.checks)
 
-    def compare(self, *others: "OpenBranch") -> Comparison:
+    def compare(self, *others: OpenBranch) -> Comparison:
         """Compare other branches of the same workspace with this one."""
         return compare_branches(self.workspace, [branch.record for branch in (self, *others)])
 
-    def _load(self, stage: str, kind: type[Result]) -> Result:
+    def _load[Result](self, stage: str, kind: type[Result]) -> Result:
         return Stored[Result](self.workspace, self.record.result_id(stage), kind).load()
 
 

@@ -115,7 +115,7 @@ def _reweighting(workspace: Workspace, first: Branch, a: _Folds, b: _Folds) -> F
     try:
         model = load(first.folder / first.files["model_file"])
         chances = model.predict(stored_part(workspace, first, SURVEY, "frame"))
-    except (InputError, KeyError, OSError):
+    except InputError, KeyError, OSError:
         return None
     losses = -2 * np.log(np.where(a.outcome == 1, chances, 1 - chances))
     before, after = (

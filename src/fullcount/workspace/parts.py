@@ -17,7 +17,7 @@ def read_table(branch: Branch, name: str) -> Any:
     try:
         with pq.ParquetFile(file) as source:
             return source.read().to_pandas()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise StorageError(f"{file} is missing or damaged. Run the branch again.") from None
 
 
@@ -34,7 +34,7 @@ def stored_part(workspace: Workspace, branch: Branch, stage: str, *steps: str | 
         version, part = index["format"], index["result"]
         for step in steps:
             part = part[step]
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         return None
     check_format(version, folder)
     if not isinstance(part, dict) or set(part) not in ({"table", "levels"}, {"array", "shape"}):
@@ -45,6 +45,6 @@ def stored_part(workspace: Workspace, branch: Branch, stage: str, *steps: str | 
     try:
         with pq.ParquetFile(folder / (part.get("table") or part["array"])) as file:
             table = file.read()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return table.to_pandas() if "table" in part else table[0].to_numpy().reshape(part["shape"])

@@ -9,8 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -21,11 +20,11 @@ from fullcount.errors import DataError, FullcountError, StorageError
 from fullcount.workspace.branches import find_branch
 from fullcount.workspace.content import function_version
 from fullcount.workspace.folder import Workspace, read_record, settle
-from fullcount.workspace.stored import Result, Stored
+from fullcount.workspace.stored import Stored
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Result]):
+class Outcome[Result]:
     """What became of a stage. `inputs` holds the digest of each file that it was given."""
 
     stored: Stored[Result]
@@ -35,7 +34,7 @@ class Outcome(Generic[Result]):
     inputs: dict[str, str]
 
 
-def run_stage(
+def run_stage[Result](
     workspace: Workspace,
     function: Callable[..., Result],
     arguments: Mapping[str, Any],
@@ -46,7 +45,7 @@ def run_stage(
     inputs: dict[Path, tuple[str, Any]] = {}
     described = {name: _describe(arguments[name], inputs) for name in sorted(arguments)}
     key = digest([function_version(function), described])
-    kind = _result_type(function)
+    kind = typing.get_type_hints(function)["return"]
     record = workspace.folder("keys") / f"{key}.json"
 
     stored: Stored[Result] | None = None
@@ -159,9 +158,3 @@ def _state(path: Path) -> tuple[str, Any]:
             f"{fault.filename or path} cannot be read: {fault.strerror}. Check the path and "
             "its permissions."
         ) from None
-
-
-def _result_type(function: Callable[..., Any]) -> Any:
-    function = inspect.unwrap(function)
-    returned = SimpleNamespace(__annotations__={"return": function.__annotations__["return"]})
-    return typing.get_type_hints(returned, function.__globals__)["return"]

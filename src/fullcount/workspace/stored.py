@@ -8,7 +8,7 @@ import threading
 from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,6 @@ from fullcount.errors import StorageError
 from fullcount.formats import FORMAT_VERSION
 from fullcount.workspace.folder import Workspace
 
-Result = TypeVar("Result")
-
 MEMORY_LIMIT = 2**30
 
 _loaded: OrderedDict[tuple[Path, Any], tuple[Any, int]] = OrderedDict()
@@ -28,7 +26,7 @@ _loading = threading.RLock()
 
 
 @dataclass(frozen=True)
-class Stored(Generic[Result]):
+class Stored[Result]:
     """A stored result, or one field of it. A stage that is given this receives the value."""
 
     workspace: Workspace
@@ -42,7 +40,7 @@ class Stored(Generic[Result]):
         """Where the result's files are."""
         return self.workspace.root / "results" / self.id
 
-    def field(self, *steps: str | int) -> "Stored[Any]":
+    def field(self, *steps: str | int) -> Stored[Any]:
         """Refer to a part, by field names, keys and positions. Only its content then counts."""
         return dataclasses.replace(self, steps=self.steps + steps)
 

@@ -7,17 +7,14 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from fullcount.errors import DataError, FullcountError
 from fullcount.workspace.folder import Workspace
 
-Result = TypeVar("Result")
-
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def guarded(work: Callable[[], Result], what: str, root: Path | None) -> Result:
+def guarded[Result](work: Callable[[], Result], what: str, root: Path | None) -> Result:
     """Return `work()`. Whatever it raises comes out as a `FullcountError` that is safe to log.
 
     A library's exception may quote a record, so its text is replaced, and no cause is chained.
