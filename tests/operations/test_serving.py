@@ -136,7 +136,8 @@ def test_the_server_wants_its_password_and_its_own_origin(served):
 def test_a_form_is_taken_while_the_database_is_busy(served):
     path = f"/deployments/{served.deployment('demo/demo')['id']}/create_flow_run"
     later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
-    with closing(sqlite3.connect(served.home / "prefect.db", 60, check_same_thread=False)) as other:
+    file = served.home / "prefect.db"
+    with closing(sqlite3.connect(file, timeout=60, check_same_thread=False)) as other:
         other.execute("begin immediate")
         release = threading.Timer(0.5, other.commit)
         release.start()
@@ -230,7 +231,7 @@ def test_a_marker_reaches_neither_the_terminal_nor_prefect(served, tmp_path):
     served.office.until(lambda: served.state(run)["type"] in ("COMPLETED", "FAILED", "CRASHED"))
     assert "`x` is not a finite number" in served.state(run)["message"]
     served.office.hear(served.process, "`x` is not a finite number")
-    with closing(sqlite3.connect(served.home / "prefect.db", 60)) as database:
+    with closing(sqlite3.connect(served.home / "prefect.db", timeout=60)) as database:
         assert not leaks("\n".join([served.process.said(), *database.iterdump()]))
     (withheld,) = served.office.workspace.glob("withheld/*.csv")
     assert MARK in withheld.read_text()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import ConfigDict
 
 from fullcount.arrays import Integers
 from fullcount.errors import DataError, ParameterError
@@ -41,6 +42,8 @@ def refuse_identifier(what: str, levels: int, records: float) -> None:
 
 class Recipe(Section):
     """The model's variables, the domain columns, and how each is made. Stored with the survey."""
+
+    model_config = ConfigDict(use_attribute_docstrings=False)  # it has none, and the search is slow
 
     predictors: tuple[str, ...] = ()
     continuous: tuple[str, ...] = ()
