@@ -8,11 +8,9 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 install: .venv/installed
 	@$(BIN)/python -m compileall -q src/fullcount flows tasks params data_contracts
 
-.venv/pyvenv.cfg: .python-version
-	$(PYTHON) -m venv --clear .venv
-
-.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
-	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+.venv/installed: .python-version pyproject.toml constraints.txt
+	test -x $(BIN)/uv && $(BIN)/python -V | grep -qF ' $(VERSION).' || \
+		{ $(PYTHON) -m venv --clear .venv && $(BIN)/python -m pip install --quiet uv; }
 	$(INSTALL) -e '.[test,lint]'
 	touch $@
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from fullcount import paths
 from fullcount.data_contracts import coverage
 from fullcount.data_contracts.checkpoint import Validation
-from fullcount.errors import DataError
 from fullcount.params.accuracy import Accuracy
 from fullcount.params.augmentation import Augmentation
 from fullcount.params.estimation import Estimate
@@ -50,8 +50,8 @@ def preflight(parts: list[BaseModel], workspace: Path) -> list[Validation]:
 
 
 def _exists(value: Any) -> Any:
-    if isinstance(value, Path) and not value.exists():
-        raise DataError(f"{value} does not exist. Correct the path.")
+    if isinstance(value, Path):
+        paths.require(value)
     return value
 
 

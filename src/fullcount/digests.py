@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-import os
 import threading
 import time
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+from fullcount.paths import files
 
 _CHUNK_BYTES = 2**23  # each waits for the interpreter lock, which an import holds for long
 _CLOCK_TICK_NS = 3 * 10**9  # more than the coarsest time stamp of any file system
@@ -23,14 +24,6 @@ def path_digest(path: Path) -> str:
     if path.is_dir():
         return digest({file.relative_to(path).as_posix(): _file(file) for file in files(path)})
     return _file(path)
-
-
-def files(path: Path) -> list[Path]:
-    """Return the file itself, or all the files below a folder, through links, in order."""
-    if not path.is_dir():
-        return [path]
-    walk = os.walk(path, followlinks=True)
-    return sorted(Path(folder, name) for folder, _, names in walk for name in names)
 
 
 def _file(file: Path) -> str:

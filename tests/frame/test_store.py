@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fullcount import digests, storage
+from fullcount import digests, paths, storage
 from fullcount.errors import DataError, FullcountError, ParameterError, StorageError
 from fullcount.params.section import Section
 from fullcount.workspace import content, stored
@@ -33,7 +33,7 @@ class Words:
 
 
 def load(source: Source, folder: Path) -> Words:
-    words = " ".join(file.read_text() for file in digests.files(source.file)).split()
+    words = " ".join(file.read_text() for file in paths.files(source.file)).split()
     (folder / "copy.txt").write_text(" ".join(words))
     note = pd.DataFrame({"note": [source.note]}) if source.note else None
     return Words(note, pd.DataFrame({"word": words}), folder / "copy.txt")
@@ -221,3 +221,11 @@ def test_a_missing_or_newer_workspace_is_refused(workspace, tmp_path):
     (workspace.root / "workspace.json").write_text('{"format": 99}')
     with pytest.raises(StorageError, match="Upgrade"):
         Workspace.create(workspace.root)
+
+
+def doubled(number: OnlyForTheTypeChecker) -> int:  # noqa: F821
+    return 2 * number
+
+
+def test_only_a_stages_return_annotation_must_name_something(tmp_path):
+    assert run_stage(Workspace.create(tmp_path), doubled, {"number": 2}).stored.load() == 4

@@ -18,6 +18,7 @@ import python_calamine as calamine
 
 from fullcount.errors import DataError
 from fullcount.params.data import FileFormat
+from fullcount.paths import files
 from fullcount.tables.codes import as_codes, as_text, spelling, whole
 from fullcount.tables.disclosure import counted
 
@@ -83,11 +84,16 @@ class Parquet(Format):
 
     def __init__(self, path: Path, format: FileFormat, setting: str) -> None:
         super().__init__(path, format, setting)
-        self.parts: dict[Path, dict[str, str]] = {} if path.is_dir() else {path: {}}
-        for file in sorted(path.rglob("*")):
+        self.parts: dict[Path, dict[str, str]] = {}
+        for file in files(path):
             steps = file.relative_to(path).parts
-            if file.is_file() and not any(step.startswith(("_", ".")) for step in steps):
+            if not any(step.startswith(("_", ".")) for step in steps):
                 self.parts[file] = dict(step.split("=", 1) for step in steps[:-1] if "=" in step)
+        if len({file.resolve() for file in self.parts}) < len(self.parts):
+            raise DataError(
+                f"{path.name}: a link leads to a file that the folder already holds, whose rows "
+                "would count twice. Remove the link."
+            )
         headers = [
             list(dict.fromkeys([*pq.read_schema(file).names, *keys]))
             for file, keys in self.parts.items()

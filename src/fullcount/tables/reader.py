@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fullcount import paths
 from fullcount.digests import path_digest
 from fullcount.errors import DataError, FullcountError
 from fullcount.params.data import DISCLOSURE_THRESHOLD, FileFormat
@@ -79,8 +80,7 @@ class InputFile:
     ) -> None:
         self.path, self.name, self._setting = path, path.name, setting
         self._format = format = format or FileFormat()
-        if not path.exists():
-            raise DataError(f"{path} does not exist. Correct the path.")
+        paths.require(path)
         kind = formats.Parquet if path.is_dir() else _FORMATS.get(path.suffix.lower())
         if kind is None:
             raise DataError(

@@ -8,7 +8,7 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
-from fullcount.digests import digest, files, path_digest
+from fullcount.digests import digest, path_digest
 
 _PACKAGES = ("", ".flows", ".tasks", ".params", ".data_contracts")
 _SOURCES = (".py", ".json", ".html", ".css")
@@ -36,7 +36,7 @@ def code_version() -> str:
         spec = util.find_spec(f"fullcount{package}")
         assert spec and spec.origin
         home = Path(spec.origin).parent
-        for file in files(home):
+        for file in home.rglob("*"):
             if file.suffix in _SOURCES:
                 sources[Path(package[1:], file.relative_to(home)).as_posix()] = path_digest(file)
     return digest([sorted(sources.items()), library_versions()])

@@ -16,6 +16,7 @@ from typing import Any, Self
 
 from fullcount.errors import DamagedError, ParameterError
 from fullcount.formats import FORMAT_VERSION, check_format, upgraded
+from fullcount.paths import exists
 
 DEFAULT_WORKSPACE = Path("fullcount-workspace")
 
@@ -52,7 +53,7 @@ class Workspace:
     def open(cls, root: Path) -> Self:
         """Open a workspace that exists."""
         workspace = cls(root.expanduser().resolve())
-        if not (workspace.root / _MARKER).is_file():
+        if not exists(workspace.root / _MARKER):
             raise ParameterError(
                 f"There is no workspace at {root}. Give --workspace the folder of an earlier run."
             )

@@ -11,8 +11,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from fullcount.digests import digest, files, path_digest
+from fullcount.digests import digest, path_digest
 from fullcount.errors import ParameterError, StorageError
+from fullcount.paths import files
 from fullcount.workspace.branches import Branch, find_branch
 from fullcount.workspace.comparison import Comparison, compare_branches
 from fullcount.workspace.content import code_version

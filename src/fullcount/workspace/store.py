@@ -5,6 +5,7 @@ import inspect
 import threading
 import time
 import typing
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from fullcount import storage, threads
-from fullcount.digests import digest, files, path_digest
+from fullcount.digests import digest, path_digest
 from fullcount.errors import DataError, FullcountError, StorageError
+from fullcount.paths import exists, files, unreadable
 from fullcount.workspace.branches import find_branch
 from fullcount.workspace.content import function_version
 from fullcount.workspace.folder import Workspace, read_record, settle
@@ -45,7 +47,7 @@ def run_stage[Result](
     inputs: dict[Path, tuple[str, Any]] = {}
     described = {name: _describe(arguments[name], inputs) for name in sorted(arguments)}
     key = digest([function_version(function), described])
-    kind = typing.get_type_hints(function)["return"]
+    kind = typing.get_type_hints(function, format=Format.FORWARDREF)["return"]
     record = workspace.folder("keys") / f"{key}.json"
 
     stored: Stored[Result] | None = None
@@ -56,7 +58,7 @@ def run_stage[Result](
         starting()
         with workspace.scratch() as folder:
             values = map_leaves(dict(arguments), lambda x: x.load() if isinstance(x, Stored) else x)
-            if "folder" in inspect.signature(function).parameters:
+            if "folder" in inspect.signature(function, annotation_format=Format.STRING).parameters:
                 values["folder"] = folder
             with threads.computing():
                 result = function(**values)
@@ -147,14 +149,11 @@ def _describe(value: Any, inputs: dict[Path, tuple[str, Any]]) -> Any:
 def _state(path: Path) -> tuple[str, Any]:
     """An input's digest and time stamps. That a file is absent is for its stage to say."""
     try:
-        if not path.exists():
+        if not exists(path):
             return "absent", None
         if not path.is_dir() and not path.is_file():
             raise DataError(f"{path} is a pipe or a device. Save its content as a file.")
         stamps = [file.stat().st_mtime_ns for file in files(path)]
         return path_digest(path), stamps
     except OSError as fault:
-        raise DataError(
-            f"{fault.filename or path} cannot be read: {fault.strerror}. Check the path and "
-            "its permissions."
-        ) from None
+        raise unreadable(path, fault) from None
