@@ -3,6 +3,7 @@
 Each set has its data and its parameter files. All are simulated, except the public data sets.
 """
 
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -209,3 +210,4 @@ for writer, names in ((shape, SHAPES), (formatted, FORMATS), (public, PUBLIC)):
 
 if __name__ == "__main__":
     WRITERS[sys.argv[1]](int(sys.argv[2]), Path(sys.argv[3]).absolute())
+    os._exit(0)  # a normal exit can hang on a thread of Arrow's writer of folders

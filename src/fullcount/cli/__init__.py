@@ -1,6 +1,6 @@
 """The command line. A command's module is imported only when that command is used."""
 
-import gc
+import atexit
 import os
 import sys
 
@@ -42,5 +42,22 @@ def main() -> None:
     if status == INTERRUPTED:
         sys.stdout.flush()
         os._exit(status)  # a normal exit would wait for the threads that are still computing
-    gc.freeze()
+    atexit.register(_leave, status)
     sys.exit(status)
+
+
+def _leave(status: int) -> None:
+    """Run the other exit handlers, and end before the libraries' destructors.
+
+    Arrow's wait for its threads, and a closing Python stops for ever one that calls back into it.
+    """
+    atexit.unregister(_leave)
+    atexit._run_exitfuncs()
+    try:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+    except OSError as fault:
+        status = status or 1
+        print(f"Error: the answer could not be written: {fault.strerror}.", file=sys.stderr)
+    finally:
+        os._exit(status)
