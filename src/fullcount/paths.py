@@ -1,5 +1,6 @@
 """Looking for users' files. pathlib takes what it may not read for something that is not there."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -27,12 +28,29 @@ def files(path: Path) -> list[Path]:
     """Return the file itself, or all the files below a folder, through links, in order."""
 
     def refuse(fault: OSError) -> None:
-        raise fault
+        if not is_hidden(Path(fault.filename).relative_to(path)):
+            raise fault
 
     if not path.is_dir():
         return [path]
-    walk = os.walk(path, onerror=refuse, followlinks=True)
-    return sorted(Path(folder, name) for folder, _, names in walk for name in names)
+    found = []
+    for folder, inner, names in os.walk(path, onerror=refuse, followlinks=True):
+        if inner and (here := Path(folder)) != path and _loops(here, path):
+            inner.clear()
+            refuse(OSError(errno.ELOOP, os.strerror(errno.ELOOP), folder))
+        else:
+            found += [Path(folder, name) for name in names]
+    return sorted(found)
+
+
+def is_hidden(below: Path) -> bool:
+    """Whether a path within a folder of data is a tool's own, such as `_SUCCESS` or `.Trash`."""
+    return any(step.startswith(("_", ".")) for step in below.parts)
+
+
+def _loops(folder: Path, top: Path) -> bool:
+    above = folder.relative_to(top).parents
+    return folder.resolve() in {(top / steps).resolve() for steps in above}
 
 
 def unreadable(path: Path, fault: OSError) -> DataError:

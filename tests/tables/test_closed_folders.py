@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from fullcount.digests import path_digest
 from fullcount.errors import DataError
 from fullcount.tables.reader import InputFile
 from fullcount.workspace.folder import Workspace
@@ -73,5 +74,19 @@ def test_a_linked_partition_is_read_once_and_a_broken_link_refused(census):
         rows(census)
     (census / "latest").unlink()
     elsewhere.rename(census.parent / "moved")
+    with pytest.raises(DataError, match="census cannot be read"):
+        rows(census)
+
+
+def test_a_closed_folder_that_is_hidden_is_no_part_of_the_data(census):
+    before = path_digest(census)
+    (trash := census / ".Trash").mkdir()
+    with closed(trash):
+        assert rows(census) == 6 and path_digest(census) == before
+
+
+def test_links_that_lead_in_a_circle_are_refused(census):
+    for region in "AB":
+        (census / f"region={region}" / "up").symlink_to("..")
     with pytest.raises(DataError, match="census cannot be read"):
         rows(census)

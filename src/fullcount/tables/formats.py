@@ -18,7 +18,7 @@ import python_calamine as calamine
 
 from fullcount.errors import DataError
 from fullcount.params.data import FileFormat
-from fullcount.paths import files
+from fullcount.paths import files, is_hidden
 from fullcount.tables.codes import as_codes, as_text, spelling, whole
 from fullcount.tables.disclosure import counted
 
@@ -86,9 +86,9 @@ class Parquet(Format):
         super().__init__(path, format, setting)
         self.parts: dict[Path, dict[str, str]] = {}
         for file in files(path):
-            steps = file.relative_to(path).parts
-            if not any(step.startswith(("_", ".")) for step in steps):
-                self.parts[file] = dict(step.split("=", 1) for step in steps[:-1] if "=" in step)
+            if not is_hidden(below := file.relative_to(path)):
+                steps = below.parent.parts
+                self.parts[file] = dict(step.split("=", 1) for step in steps if "=" in step)
         if len({file.resolve() for file in self.parts}) < len(self.parts):
             raise DataError(
                 f"{path.name}: a link leads to a file that the folder already holds, whose rows "
