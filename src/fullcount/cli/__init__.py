@@ -49,7 +49,7 @@ def main() -> None:
 def _leave(status: int) -> None:
     """Run the other exit handlers, and end before the libraries' destructors.
 
-    Arrow's wait for its threads, and a closing Python stops for ever one that calls back into it.
+    Arrow's destructor joins its threads. One that calls into a closing Python never returns.
     """
     atexit.unregister(_leave)
     atexit._run_exitfuncs()
